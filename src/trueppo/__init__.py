@@ -1,0 +1,39 @@
+"""Proximal Policy Optimization that you can trust.
+
+Names load on first use, so that `trueppo --help` and worker processes never import torch.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from trueppo import maths as maths
+    from trueppo.agent import Agent
+    from trueppo.api import evaluate, load, resume, train
+    from trueppo.config import Config
+    from trueppo.errors import Error
+    from trueppo.runs.run import Run
+    from trueppo.training.trainer import Iteration
+
+__version__ = "0.1.0"
+__all__ = ["Agent", "Config", "Error", "Iteration", "Run", "evaluate", "load", "resume", "train"]
+
+_HOMES = {
+    "Agent": "agent",
+    "Config": "config",
+    "Error": "errors",
+    "Iteration": "training.trainer",
+    "Run": "runs.run",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name == "maths":
+        return import_module("trueppo.maths")
+    if name not in __all__:
+        raise AttributeError(f"module 'trueppo' has no attribute {name!r}")
+    return getattr(import_module(f"trueppo.{_HOMES.get(name, 'api')}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "maths", "__version__"]

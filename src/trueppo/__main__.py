@@ -1,0 +1,3 @@
+from trueppo.cli import main
+
+raise SystemExit(main())

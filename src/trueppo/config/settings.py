@@ -1,0 +1,299 @@
+"""The settings. A new one's default must keep the old behaviour: stored runs rely on that."""
+
+import ast
+import dataclasses
+import functools
+import re
+import tomllib
+from collections.abc import Callable, Mapping
+from typing import Any, Literal, Self
+
+import tomli_w
+
+from trueppo import usercode
+from trueppo.coercion import coerce
+from trueppo.config.files import preset_text
+from trueppo.errors import ConfigError, suggest
+
+Schedule = Literal["constant", "linear"]
+BUILT_IN_ENCODERS = ("auto", "mlp", "nature", "nature-small", "grid", "impala")
+
+
+def _setting(group: str, default: Any, help: str, **limits: float) -> Any:
+    metadata = {"group": group, "help": help, **limits}
+    if default == {}:
+        return dataclasses.field(default_factory=dict, metadata=metadata)
+    return dataclasses.field(default=default, metadata=metadata)
+
+
+_run, _machine, _env, _atari, _rollout, _update, _network = (
+    functools.partial(_setting, group)
+    for group in ("run", "machine", "environment", "Atari", "rollout", "update", "network")
+)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Config:
+    """Every setting of a run. Start from a recipe with `Config.from_preset`."""
+
+    steps: int = _run(1_000_000, "Environment steps; the length of every schedule.", least=1)
+    stop_at: int | None = _run(None, "Pause at the first iteration's end at or past this.", least=1)
+    seed: int | None = _run(None, "If absent, a random one, recorded.", least=0, most=2**63 - 1)
+    checkpoint_every: int | None = _run(None, "Steps between checkpoints.", least=1)
+    checkpoint_every_s: float | None = _run(60.0, "Seconds between checkpoints.", above=0)
+    log_every: int | None = _run(
+        None, "Steps between TensorBoard points and plain lines; off is automatic.", least=1
+    )
+    histograms_every: int | None = _run(None, "Steps between TensorBoard histograms.", least=1)
+    eval_every: int | None = _run(None, "Steps between evaluations that keep the best.", least=1)
+    eval_episodes: int = _run(10, "Episodes an evaluation; 0 for no final one.", least=0)
+    eval_deterministic: bool = _run(False, "Evaluate the likeliest action, not a sampled one.")
+    eval_env_kwargs: dict[str, Any] | None = _run(None, "Laid over env_kwargs in evaluations.")
+    eval_max_steps: int = _run(
+        10_000, "Cuts an evaluation episode where no time limit is declared.", least=1
+    )
+
+    device: str = _machine("auto", "auto, cpu, cuda, cuda:N or mps.")
+    engine: Literal["auto", "torch", "compiled"] = _machine(
+        "auto", "compiled runs MLPs on a CPU; torch runs anything."
+    )
+    precision: Literal["auto", "fp32", "bf16"] = _machine(
+        "auto", "Of the encoder. auto is bf16 for images on a CPU that has it natively."
+    )
+    threads: int | Literal["auto"] = _machine("auto", "For the network.", least=1, most=1024)
+    workers: int | Literal["auto"] = _machine(
+        "auto", "Processes that step environments; 0 steps them in this one.", least=0
+    )
+    worker_timeout_s: float | None = _machine(
+        300.0, "A worker that is silent this long has hung.", above=0, most=1e6
+    )
+
+    env_kwargs: dict[str, Any] = _env({}, "Arguments for the environment's constructor.")
+    max_episode_steps: int | None = _env(None, "Time limit, replacing a registered one.", least=1)
+    frame_stack: int = _env(1, "Recent observations that the agent sees.", least=1, most=256)
+    stack_padding: Literal["repeat", "zeros"] = _env("repeat", "What fills a new frame stack.")
+    image_layout: Literal["auto", "channels_first", "channels_last", "flat"] = _env(
+        "auto", "How to read a Box of two or more axes; flat means that it is no image."
+    )
+    critic_only_keys: tuple[str, ...] = _env((), "Observation keys hidden from the policy.")
+    ignore_keys: tuple[str, ...] = _env((), "Observation keys hidden from the whole agent.")
+    scale_actions: bool = _env(False, "The policy's -1 to 1 spans a Box's bounds.")
+    normalize_obs: bool = _env(False, "Standardise Box observations by running statistics.")
+    obs_clip: float | None = _env(10.0, "Bound on a normalised observation.", above=0)
+    normalize_reward: bool = _env(False, "Divide rewards by the std of the discounted return.")
+    reward_clip: float | None = _env(10.0, "Bound on a normalised reward.", above=0)
+    replay_on_resume: bool = _env(True, "Replay open episodes on resume; off for real hardware.")
+
+    frame_skip: int = _atari(4, "Frames that an action lasts.", least=1, most=1000)
+    max_pool_frames: bool = _atari(True, "Show the maximum of a step's last two frames.")
+    frame_size: int = _atari(84, "Side of the grey frame.", least=7, most=210)
+    noop_max: int = _atari(30, "A game starts with 1 to this many no-ops.", least=0, most=10_000)
+    sticky_actions: float = _atari(0.0, "Chance a frame keeps the last action.", least=0, most=1)
+    terminal_on_life_loss: bool = _atari(True, "A lost life ends the learning episode.")
+    fire_on_reset: bool = _atari(True, "Press fire at the start of each learning episode.")
+    sign_rewards: bool = _atari(False, "Learn from each reward's sign. Scores stay raw.")
+    full_action_space: bool = _atari(False, "All 18 actions, not the game's minimal set.")
+    max_episode_frames: int = _atari(108_000, "A game's time limit.", least=1, most=2**31 - 1)
+
+    num_envs: int = _rollout(8, "Environments stepped side by side.", least=1, most=65_536)
+    rollout_steps: int = _rollout(128, "Steps of each environment an iteration.", least=1)
+    reset_each_rollout: bool = _rollout(False, "Cut all episodes at each rollout's end.")
+    gamma: float = _rollout(0.99, "Discount; 1 / (1 - gamma) is the horizon.", least=0, most=1)
+    gae_lambda: float = _rollout(0.95, "0 trusts the critic, 1 the rewards.", least=0, most=1)
+    bootstrap_time_limit: bool = _rollout(True, "Off treats a time limit as death.")
+    value_target: Literal["gae", "rewards_to_go"] = _rollout("gae", "What the critic is fitted to.")
+
+    epochs: int = _update(4, "Passes over each rollout; usually 3 to 10.", least=1)
+    minibatch_size: int | None = _update(None, "Steps a minibatch.", least=1)
+    num_minibatches: int | None = _update(
+        None, "Minibatches an epoch, in place of minibatch_size; 4 if neither is set.", least=1
+    )
+    learning_rate: float = _update(3e-4, "Adam's step size; usually 1e-4 to 1e-3.", least=0)
+    lr_schedule: Schedule = _update("constant", "linear falls to 0 over `steps`.")
+    value_learning_rate: float | None = _update(
+        None, "Gives the critic an optimiser of its own, run after the policy's.", least=0
+    )
+    value_epochs: int | None = _update(None, "Passes of that optimiser; off is `epochs`.", least=1)
+    adam_epsilon: float = _update(1e-5, "Added to Adam's denominator.", above=0)
+    adam_style: Literal["pytorch", "tensorflow"] = _update(
+        "pytorch", "tensorflow adds epsilon before the bias correction."
+    )
+    clip: float = _update(0.2, "How far the probability ratio may leave 1.", above=0)
+    clip_schedule: Schedule = _update("constant", "linear falls to 0 over `steps`.")
+    value_clip: float | None = _update(None, "How far a value may leave the old one.", above=0)
+    value_clip_mode: Literal["max", "clipped"] = _update(
+        "max", "The larger of the clipped and unclipped errors, or the clipped alone."
+    )
+    dual_clip: float | None = _update(None, "Caps the ratio at a negative advantage.", above=1)
+    value_coef: float = _update(0.5, "Weight on half the squared value error.", least=0)
+    entropy_coef: float = _update(0.0, "Weight on the entropy bonus; usually 0 to 0.01.", least=0)
+    max_grad_norm: float | None = _update(0.5, "Gradients are scaled down to this norm.", above=0)
+    target_kl: float | None = _update(None, "Ends an update whose KL passes it.", above=0)
+    kl_stop: Literal["before_step", "after_epoch"] = _update(
+        "before_step", "before_step stops at 1.5 x target_kl; after_epoch at target_kl."
+    )
+    kl_estimator: Literal["k1", "k2", "k3"] = _update(
+        "k3", "With r the ratio: k1 is -log r, k2 is (log r)^2 / 2, k3 is r - 1 - log r."
+    )
+    normalize_advantages: Literal["minibatch", "batch", "off"] = _update(
+        "minibatch", "Over what advantages are standardised."
+    )
+    advantage_std: Literal["unbiased", "biased"] = _update("unbiased", "Divide by n - 1, or n.")
+    advantage_epsilon: float = _update(1e-8, "Added to the advantages' std.", above=0)
+    recompute_advantages: bool = _update(False, "Estimate them again before each epoch.")
+    extra_loss: str | Callable[..., Any] | None = _update(
+        None, "file.py:name of a function (minibatch, outputs) whose result joins the loss."
+    )
+
+    encoder: str | Callable[..., Any] = _network(
+        "auto", f"{', '.join(BUILT_IN_ENCODERS)}, or file.py:Name of a torch module."
+    )
+    hidden_sizes: tuple[int, ...] = _network((64, 64), "The MLP's layers.", least=1, most=16_384)
+    activation: Literal["tanh", "relu"] = _network("tanh", "The MLP's. Convolutions use ReLU.")
+    weight_init: Literal["orthogonal", "pytorch"] = _network(
+        "orthogonal", "Gains sqrt 2, 0.01 (policy) and 1 (value), or PyTorch's default."
+    )
+    shared_encoder: bool = _network(False, "Policy and critic share one encoder.")
+    memory: Literal["none", "lstm", "gru"] = _network("none", "A recurrent layer on the encoder.")
+    memory_size: int = _network(64, "Units of that layer.", least=1, most=16_384)
+    sequence_length: int = _network(16, "Steps that memory is trained through.", least=1)
+    distribution: Literal["gaussian", "squashed", "beta"] = _network("gaussian", "Of Box actions.")
+    log_std_init: float = _network(0.0, "A Gaussian's first log std.", least=-20, most=20)
+
+    def __new__(cls, /, **settings: Any) -> Self:
+        for name in settings.keys() - SETTINGS.keys():
+            raise _unknown(name)
+        return super().__new__(cls)
+
+    def __post_init__(self) -> None:
+        for name in SETTINGS:
+            object.__setattr__(self, name, _checked(name, getattr(self, name)))
+        self._check_together()
+
+    @classmethod
+    def from_preset(cls, preset: str, /, **settings: Any) -> "Config":
+        """A recipe, with any of its settings changed."""
+        return cls().replace(**tomllib.loads(preset_text(preset))).replace(**settings)
+
+    def replace(self, /, **settings: Any) -> "Config":
+        """A copy with these settings changed."""
+        return dataclasses.replace(self, **overlay({}, settings))
+
+    @property
+    def batch_size(self) -> int:
+        """Steps in one rollout."""
+        return self.num_envs * self.rollout_steps
+
+    @property
+    def iterations(self) -> int:
+        return max(1, self.steps // self.batch_size)
+
+    def _check_together(self) -> None:
+        if self.minibatch_size is not None and self.num_minibatches is not None:
+            raise ConfigError("minibatch_size and num_minibatches are both set. Keep one of them.")
+        if self.minibatch_size is not None and self.minibatch_size > self.batch_size:
+            raise ConfigError(
+                f"minibatch_size is {self.minibatch_size}, but a rollout holds only "
+                f"{self.batch_size} steps (num_envs {self.num_envs} x rollout_steps "
+                f"{self.rollout_steps}). Lower minibatch_size to {self.batch_size} or less, or "
+                "raise num_envs or rollout_steps."
+            )
+        if not re.fullmatch(r"auto|cpu|mps|cuda(:\d+)?", self.device):
+            raise ConfigError(f"device is {self.device!r}. Use auto, cpu, cuda, cuda:N or mps.")
+        if self.value_epochs is not None and self.value_learning_rate is None:
+            raise ConfigError(
+                "value_epochs counts the passes of the critic's own optimiser, and there is none. "
+                "Set value_learning_rate too."
+            )
+        for name in ("value_learning_rate", "critic_only_keys"):
+            if self.shared_encoder and getattr(self, name) not in (None, ()):
+                raise ConfigError(f"{name} needs a separate critic. Set shared_encoder to false.")
+        if self.eval_every is not None and self.eval_episodes == 0:
+            raise ConfigError("eval_every is set, but eval_episodes is 0. Raise eval_episodes.")
+        encoder = self.encoder
+        named = isinstance(encoder, str) and not usercode.is_placeholder(encoder)
+        if named and encoder not in BUILT_IN_ENCODERS and not usercode.names_code(str(encoder)):
+            raise ConfigError(
+                f"There is no encoder {encoder!r}. {suggest(str(encoder), BUILT_IN_ENCODERS)} "
+                "Name your own as file.py:Name."
+            )
+
+
+SETTINGS = {field.name: field for field in dataclasses.fields(Config)}
+_ALTERNATIVES = {"minibatch_size": "num_minibatches", "num_minibatches": "minibatch_size"}
+_CODE = ("encoder", "extra_loss")
+_TABLES = ("env_kwargs", "eval_env_kwargs")
+
+
+def overlay(earlier: Mapping[str, Any], later: Mapping[str, Any]) -> dict[str, Any]:
+    """Merge settings, later winning. Names may be in any case, with hyphens or underscores."""
+    spelt = {key.strip().lower().replace("-", "_"): value for key, value in later.items()}
+    if len(spelt) < len(later):
+        raise ConfigError(f"A setting is given twice among {', '.join(later)}. Keep one.")
+    merged = dict(earlier)
+    for name, value in spelt.items():
+        if name not in SETTINGS:
+            raise _unknown(name)
+        if name in _ALTERNATIVES and _checked(name, value) is not None:
+            merged[_ALTERNATIVES[name]] = None
+    return merged | spelt
+
+
+def to_stored(config: Config) -> dict[str, Any]:
+    """The settings as values that both TOML and JSON hold; `stop_at` is no part of a run."""
+    stored = {name: getattr(config, name) for name in SETTINGS if name != "stop_at"}
+    for name, value in stored.items():
+        if value is None:
+            stored[name] = "off"
+        elif name in _CODE:
+            is_name = isinstance(value, str)
+            stored[name] = usercode.absolute(value) if is_name else usercode.placeholder(value)
+        elif name in _TABLES:
+            stored[name] = _stored_table(value)
+        elif isinstance(value, tuple):
+            stored[name] = list(value)
+    return stored
+
+
+def _stored_table(table: dict[str, Any]) -> dict[str, Any] | str:
+    def is_literal(value: Any) -> bool:
+        try:
+            ast.literal_eval(repr(value))
+        except (ValueError, SyntaxError):
+            return isinstance(value, int | float)
+        return True
+
+    table = {k: v if is_literal(v) else LOST_ARGUMENT for k, v in table.items()}
+    try:
+        if tomllib.loads(tomli_w.dumps(table)) == table:
+            return table
+    except TypeError:
+        pass
+    return repr(table)  # TOML has no None and no tuple; a Python literal has
+
+
+LOST_ARGUMENT = "<Python object>"
+
+
+def _unknown(name: str) -> ConfigError:
+    return ConfigError(f"There is no setting {name!r}. {suggest(name, SETTINGS)}")
+
+
+def _checked(name: str, given: Any) -> Any:
+    field = SETTINGS[name]
+    try:
+        value = coerce(given, field.type)
+    except ValueError as expected:
+        raise ConfigError(f"{name} is {given!r:.80}, but must be {expected}.") from None
+    limits = field.metadata
+    for number in value if isinstance(value, tuple) else [value]:
+        if not isinstance(number, int | float):
+            continue
+        if "above" in limits and number <= limits["above"]:
+            off = ", or off" if field.default is None else ""
+            raise ConfigError(f"{name} is {number}, but must be above {limits['above']}{off}.")
+        least, most = limits.get("least", number), limits.get("most", number)
+        if not least <= number <= most:
+            span = f"from {limits.get('least', 0)} to {most}" if "most" in limits else None
+            raise ConfigError(f"{name} is {number}, but must be {span or f'{least} or more'}.")
+    return value

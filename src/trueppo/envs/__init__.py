@@ -1,0 +1,1 @@
+"""A name or factory becomes one vector interface. Nothing here imports torch."""

@@ -1,0 +1,159 @@
+"""The Atari recipe as one loop on the emulator.
+
+In the reference order: no-ops, frame skip with the maximum of two frames, score, life loss,
+fire, resize, stack. An episode of this environment is a whole game, with raw rewards. What the
+learner needs besides is in `info`: `life_lost`, and `action_reward`, which leaves out the points
+won while the loop itself pressed the buttons.
+"""
+
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from trueppo.config import Config
+from trueppo.errors import ConfigError, require
+from trueppo.storage import State
+
+_NOOP, _FIRE, _AFTER_FIRE = 0, 1, 2
+# Q*bert's emulator state restores wrongly within the first frames of a game, on either side.
+_WARM_UP_FRAMES = 9
+_MOST_RESTARTS = 100
+
+
+class CannotRestore(Exception):
+    """Why a saved state would not give the same game."""
+
+
+class AtariEnv(gym.Env[np.ndarray, Any]):
+    """Observations are stacks of grey frames [size, size, stack], the newest last."""
+
+    def __init__(self, rom: str, config: Config, render_mode: str | None = None) -> None:
+        self._ale_py = require("ale_py", "atari")
+        self._cv2 = require("cv2", "atari")
+        self._rom, self._config, self.render_mode = rom, config, render_mode
+        self.metadata = {"render_modes": ["rgb_array"], "render_fps": 60 / config.frame_skip}
+
+        self._ale_py.ALEInterface.setLoggerMode(self._ale_py.LoggerMode.Error)
+        self.ale = self._ale_py.ALEInterface()
+        self.ale.setInt("random_seed", 0)
+        # Ours instead: the emulator's saved state lacks the previous action.
+        self.ale.setFloat("repeat_action_probability", 0.0)
+        self.ale.setInt("max_num_frames_per_episode", config.max_episode_frames)
+        self.ale.loadROM(require("ale_py.roms", "atari").get_rom_path(rom))
+        full = config.full_action_space
+        self._buttons = self.ale.getLegalActionSet() if full else self.ale.getMinimalActionSet()
+        can_fire = len(self._buttons) > _AFTER_FIRE and self._buttons[_FIRE].name == "FIRE"
+        self._start_actions = (_FIRE, _AFTER_FIRE) if config.fire_on_reset and can_fire else ()
+
+        shape = (config.frame_size, config.frame_size, config.frame_stack)
+        self.observation_space = gym.spaces.Box(0, 255, shape, np.uint8)
+        self.action_space = gym.spaces.Discrete(len(self._buttons))
+        self._stack = np.zeros(shape, np.uint8)
+        self._screen, self._earlier_screen = np.zeros((2, *self.ale.getScreenDims(), 3), np.uint8)
+        self._lives = 0
+        self._held = _NOOP
+        self._unreported = 0.0  # points won since `step` last returned
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[np.ndarray, dict[str, Any]]:
+        super().reset(seed=seed)
+        most = self._config.noop_max
+        for _ in range(_MOST_RESTARTS):  # a game can end during the no-ops or the fire steps
+            self.ale.reset_game()
+            self._held, self._unreported = _NOOP, 0.0
+            noops = self.np_random.integers(1, most + 1) if most else 0
+            for _ in range((options or {}).get("noops", noops)):
+                self._frame(_NOOP)
+            self.ale.getScreenRGB(self._screen)
+            self._start_life()
+            if not self.ale.game_over():
+                return self._stack.copy(), {"lives": self._lives}
+        raise ConfigError(
+            "The game keeps ending before the agent's first action. Lower noop_max or "
+            "frame_skip, or raise max_episode_frames."
+        )
+
+    def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
+        action_reward = self._skip(int(action))
+        life_lost = self._lost_life()
+        if life_lost:
+            self._skip(_NOOP)
+            self._start_life()
+        else:
+            flat = self._stack.reshape(-1)
+            flat[:-1] = flat[1:]  # moves each pixel's frames down one place, in one copy
+            self._stack[..., -1] = self._small_frame()
+        reward, self._unreported = self._unreported, 0.0
+        terminated = self.ale.game_over(with_truncation=False)
+        info = {"lives": self._lives, "life_lost": life_lost, "action_reward": action_reward}
+        return self._stack.copy(), reward, terminated, self.ale.game_truncated(), info
+
+    def render(self) -> Any:
+        return self._screen.copy()
+
+    def _frame(self, action: int) -> float:
+        sticky = self._config.sticky_actions
+        if not sticky or self.np_random.random() >= sticky:
+            self._held = action
+        reward = float(self.ale.act(self._buttons[self._held]))
+        self._unreported += reward
+        return reward
+
+    def _skip(self, action: int) -> float:
+        reward, pooled = 0.0, False
+        for left in range(self._config.frame_skip, 0, -1):
+            if self.ale.game_over():
+                break
+            reward += self._frame(action)
+            if left == 2 and self._config.max_pool_frames:
+                self.ale.getScreenRGB(self._earlier_screen)
+                pooled = True
+        self.ale.getScreenRGB(self._screen)
+        if pooled:
+            np.maximum(self._screen, self._earlier_screen, out=self._screen)
+        return reward
+
+    def _lost_life(self) -> bool:
+        before, self._lives = self._lives, self.ale.lives()
+        # At 0 lives a game may run on for some frames, and then reports its own end.
+        lost = 0 < self._lives < before and not self.ale.game_over()
+        return lost and self._config.terminal_on_life_loss
+
+    def _start_life(self) -> None:
+        self._lives = self.ale.lives()
+        for action in self._start_actions:
+            self._skip(action)
+            if self._lost_life():
+                self._skip(_NOOP)
+                self._lives = self.ale.lives()
+        frame = self._small_frame()
+        self._stack[...] = frame[..., None] if self._config.stack_padding == "repeat" else 0
+        self._stack[..., -1] = frame
+
+    def _small_frame(self) -> Any:
+        cv2, size = self._cv2, self._config.frame_size
+        grey = cv2.cvtColor(self._screen, cv2.COLOR_RGB2GRAY)
+        return cv2.resize(grey, (size, size), interpolation=cv2.INTER_AREA)
+
+    def state_dict(self) -> State:
+        emulator = self.ale.cloneState(include_rng=True).serialize()
+        return {
+            "emulator": np.frombuffer(emulator, np.uint8),
+            "frame": self.ale.getEpisodeFrameNumber(),
+            "stack": self._stack.copy(),
+            "lives": self._lives,
+            "held": self._held,
+            "unreported": self._unreported,
+        }
+
+    def load_state_dict(self, state: State) -> None:
+        if self._rom == "qbert" and state["frame"] < _WARM_UP_FRAMES:
+            raise CannotRestore("Q*bert cannot be restored in a game's first frames")
+        for _ in range(_WARM_UP_FRAMES):
+            self.ale.act(self._buttons[_NOOP])
+        self.ale.restoreState(self._ale_py.ALEState(state["emulator"].tobytes()))
+        self._stack[...] = state["stack"]
+        self._lives, self._held = state["lives"], state["held"]
+        self._unreported = state["unreported"]

@@ -1,0 +1,42 @@
+"""Atari games by any usual spelling, and the scores that normalise them."""
+
+import csv
+import functools
+import re
+from importlib import resources
+
+_DECORATION = re.compile(r"^(ale_py:)?(ale/|ale[-_])?|(noframeskip|deterministic)?([-_]?v\d+)?$")
+
+
+@functools.cache
+def human_and_random() -> dict[str, tuple[float, float]]:
+    """For each of the 57 benchmark games: a human's score, and a random policy's."""
+    text = (resources.files("trueppo") / "data/atari_human_random.csv").read_text()
+    rows = csv.DictReader(text.splitlines())
+    return {row["game"]: (float(row["human"]), float(row["random"])) for row in rows}
+
+
+def benchmark_game(name: str) -> str | None:
+    """`ALE/MsPacman-v5`, `ms_pacman` and `Ms. Pac-Man` are all `MsPacman`."""
+    wanted = _letters(name).replace("montezumas", "montezuma")
+    return next((game for game in human_and_random() if game.lower() == wanted), None)
+
+
+def find_game(name: str) -> str | None:
+    """As `benchmark_game`, among all the games that the emulator has."""
+    if game := benchmark_game(name):
+        return game
+    try:
+        from ale_py import roms
+    except ImportError:
+        return None
+    games = (rom.title().replace("_", "") for rom in roms.get_all_rom_ids())
+    return next((game for game in games if game.lower() == _letters(name)), None)
+
+
+def rom_id(game: str) -> str:
+    return re.sub(r"(?<=[A-Za-z])(?=[A-Z])|(?<=[a-z])(?=\d)", "_", game).lower()
+
+
+def _letters(name: str) -> str:
+    return re.sub(r"[^a-z0-9]", "", _DECORATION.sub("", name.strip().lower()))

@@ -1,0 +1,178 @@
+"""What the user named as the environment, and how to make one of it."""
+
+import copy
+import dataclasses
+import inspect
+import re
+from collections.abc import Callable
+from typing import Any
+
+import gymnasium as gym
+from gymnasium.envs.registration import EnvSpec
+
+from trueppo import usercode
+from trueppo.config import Config
+from trueppo.config.settings import LOST_ARGUMENT
+from trueppo.envs import games
+from trueppo.envs.atari import AtariEnv
+from trueppo.errors import ConfigError, install_advice, suggest
+
+EnvLike = str | Callable[..., Any] | gym.Env[Any, Any] | gym.vector.VectorEnv[Any, Any, Any]
+
+# Ids that are registered only once their package is imported.
+_PLUGINS = {"MiniGrid-": "minigrid", "BabyAI-": "minigrid"}
+_PRESETS = {".mujoco": "mujoco", ".classic_control": "classic", ".box2d.lunar": "classic"}
+
+
+@dataclasses.dataclass(frozen=True)
+class EnvSource:
+    name: str  # as files record it
+    short_name: str  # safe as a folder's name
+    game: str | None = None
+    # The spec itself is kept, since a worker cannot see what the user's script registered.
+    spec: EnvSpec | None = None
+    factory: Callable[..., Any] | None = None
+    vector: Any = None  # the user's own Gymnasium vector environment
+
+    @property
+    def entry_point(self) -> str:
+        return str(self.spec.entry_point) if self.spec else ""
+
+    @property
+    def preset(self) -> str:
+        """The preset that serves when none is named."""
+        known = (v for k, v in _PRESETS.items() if f"gymnasium.envs{k}" in self.entry_point)
+        return "atari" if self.game else next(known, "default")
+
+    def make(self, config: Config, **extra: Any) -> gym.Env[Any, Any]:
+        kwargs = {**config.env_kwargs, **extra}
+        for key, value in kwargs.items():
+            if isinstance(value, str) and value == LOST_ARGUMENT:
+                raise ConfigError(
+                    f"env_kwargs[{key!r}] was a Python object, which a file cannot hold. Hand "
+                    "in env_kwargs again."
+                )
+        if self.game:
+            if config.env_kwargs:
+                raise ConfigError(
+                    "An Atari game takes no env_kwargs. Use settings such as frame_skip, "
+                    "sticky_actions and full_action_space."
+                )
+            return AtariEnv(games.rom_id(self.game), config, **kwargs)
+        if self.spec:
+            return self._make_registered(self.spec, config, kwargs)
+        factory = self.factory or usercode.import_object(self.name)
+        _check_arguments(self.name, factory, kwargs)
+        env = factory(**kwargs)
+        if not isinstance(env, gym.Env):
+            raise ConfigError(
+                f"Environment 0: {self.name} gave a {type(env).__name__}, not a gymnasium.Env. "
+                "Derive it from gymnasium.Env; hand in a vector environment itself, not a factory."
+            )
+        return env
+
+    def _make_registered(
+        self, spec: EnvSpec, config: Config, kwargs: dict[str, Any]
+    ) -> gym.Env[Any, Any]:
+        # Our own checks name the environment and field, and cost less than Gymnasium's.
+        options = {"max_episode_steps": config.max_episode_steps, "disable_env_checker": True}
+        try:
+            return gym.make(spec, **{**options, **kwargs})
+        except (gym.error.DependencyNotInstalled, ImportError) as error:
+            if not self.entry_point.startswith("gymnasium."):
+                raise
+            cure = install_advice("mujoco") if "MuJoCo is not" in str(error) else ""
+            raise ConfigError(f"{self.name} cannot be made: {error} {cure}".strip()) from None
+        except TypeError as error:
+            if not (match := re.search(r"unexpected keyword argument '(\w+)'", str(error))):
+                raise
+            if match[1] not in kwargs:
+                raise
+            raise ConfigError(
+                f"{self.name} takes no argument {match[1]!r}. Correct env_kwargs."
+            ) from None
+
+
+def resolve(env: EnvLike) -> EnvSource:
+    if isinstance(env, str):
+        return _resolve_name(env.strip())
+    if isinstance(env, gym.vector.VectorEnv):
+        return EnvSource(usercode.placeholder(env), type(env).__name__, vector=env)
+    if isinstance(env, gym.Env):
+        name = usercode.placeholder(env.unwrapped)
+        if isinstance(env.unwrapped, gym.utils.EzPickle):
+            raise ConfigError(
+                f"A copy of this {name.strip('<>')} would silently lose its state. Hand in its "
+                "id, or a factory such as `lambda: gym.make(...)`."
+            )
+        return EnvSource(name, _file_safe(name), factory=lambda: copy.deepcopy(env))
+    if callable(env):
+        name = usercode.placeholder(env)
+        return EnvSource(name, _file_safe(name), factory=env)
+    raise ConfigError(
+        f"The environment is a {type(env).__name__}. Give a Gymnasium id, an Atari game, a "
+        "factory, or a Gymnasium vector environment."
+    )
+
+
+def resolve_stored(name: str, *, trusted: bool = False) -> EnvSource:
+    """Resolve a name that a file holds. Unless `trusted`, one that would import code is refused."""
+    if usercode.is_placeholder(name):
+        raise ConfigError(
+            f"The environment was the Python object {name}, which a file cannot hold. Hand it in "
+            "again with env=, or name it with --env file.py:Name."
+        )
+    if usercode.names_code(name) and not trusted:
+        raise ConfigError(
+            f"The environment is {name!r}, and trueppo imports no code that a file names. If you "
+            "trust it, name it yourself with --env (env= in Python)."
+        )
+    return resolve(name)
+
+
+def _resolve_name(name: str) -> EnvSource:
+    module, _, last = name.rpartition(":")
+    if module.endswith(".py") or name.endswith(".py"):
+        usercode.import_object(name)
+        return EnvSource(usercode.absolute(name), _file_safe(last))
+    if module and last.isidentifier() and hasattr(usercode.import_module(module), last):
+        return EnvSource(name, _file_safe(last))
+    env_id = _import_registrations(name)
+    known = {key: spec for key, spec in gym.registry.items() if "ale_py" not in str(spec.entry_point)}
+    if spec := known.get(env_id) or _latest_version(env_id, known):
+        return EnvSource(f"{module}:{spec.id}".lstrip(":"), _file_safe(spec.id), spec=spec)
+    if game := games.find_game(name):
+        return EnvSource(game, game, game=game)
+    nearest = suggest(env_id, [*known, *games.human_and_random()])
+    if re.search(r"^ALE/|NoFrameskip", env_id):
+        nearest = suggest(re.sub(r"^ALE/|NoFrameskip|-v\d+", "", env_id), games.human_and_random())
+    raise ConfigError(
+        f"There is no environment {name!r}. {nearest} Name your own as path/to/file.py:Name or "
+        "module:Id-v0."
+    )
+
+
+def _import_registrations(name: str) -> str:
+    module, _, env_id = name.rpartition(":")
+    module = module or next((v for k, v in _PLUGINS.items() if env_id.startswith(k)), "")
+    if module:
+        usercode.import_module(module)
+    return env_id
+
+
+def _latest_version(name: str, known: dict[str, Any]) -> Any:
+    versions = [spec for key, spec in known.items() if re.sub(r"-v\d+$", "", key) == name]
+    return max(versions, key=lambda spec: spec.version or 0, default=None)
+
+
+def _check_arguments(name: str, factory: Any, kwargs: dict[str, Any]) -> None:
+    try:
+        inspect.signature(factory).bind(**kwargs)
+    except TypeError as error:
+        raise ConfigError(f"Cannot call {name}: {error}. Correct env_kwargs.") from None
+    except ValueError:  # it has no signature to read
+        pass
+
+
+def _file_safe(name: str) -> str:
+    return re.sub(r"[^\w.-]+", "-", name).strip("-.") or "env"

@@ -1,0 +1,1 @@
+"""The only code that knows about nesting, `start` offsets and dtypes."""

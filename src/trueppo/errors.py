@@ -1,0 +1,59 @@
+"""Errors that a user can cure. Each message names the cause, then the cure."""
+
+import difflib
+import importlib
+from collections.abc import Iterable
+from types import ModuleType
+
+
+class Error(Exception):
+    """Base of every error of the user's making."""
+
+    exit_status = 2
+
+
+class ConfigError(Error, ValueError):
+    """A setting, name or argument is wrong."""
+
+
+class ShapeError(Error, ValueError):
+    """Arrays that must have one shape do not."""
+
+
+class FileError(Error):
+    """A file is missing, damaged or not what it should be."""
+
+
+class RunError(Error):
+    """Training or evaluation cannot go on."""
+
+    exit_status = 1
+
+
+class EnvError(RunError):
+    """An environment gave something that cannot be trained on."""
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C or SIGTERM ended a run."""
+
+
+def suggest(name: str, known: Iterable[str]) -> str:
+    """A sentence that offers the known name nearest to `name`."""
+    by_lower = {candidate.lower(): candidate for candidate in known}
+    nearest = difflib.get_close_matches(name.lower()[:200], by_lower, n=1, cutoff=0)
+    return f"Did you mean {by_lower[nearest[0]]!r}?" if nearest else "There is none to choose."
+
+
+def install_advice(extra: str) -> str:
+    return f'In your clone of trueppo, run: pip install ".[{extra}]"'
+
+
+def require(module: str, extra: str) -> ModuleType:
+    """Import a module that an extra provides."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise ConfigError(
+            f"This needs the {extra!r} extra ({error}). {install_advice(extra)}"
+        ) from None

@@ -1,0 +1,157 @@
+"""Files: text as people save it, atomic writes, and trees of arrays in safetensors."""
+
+import codecs
+import contextlib
+import json
+import os
+import zlib
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+
+from trueppo.errors import FileError, RunError
+
+FORMAT_VERSION = 1
+
+State = dict[str, Any]  # nested dicts and lists of arrays and JSON values
+
+
+def read_text(path: Path, limit_mb: int) -> str:
+    """Read UTF-8, UTF-16 or Windows-1252, with any line ending."""
+    try:
+        with path.open("rb") as file:
+            too_large = os.fstat(file.fileno()).st_size > limit_mb << 20
+            data = b"" if too_large else file.read(limit_mb << 20)
+    except OSError as error:
+        raise FileError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+    if too_large:
+        raise FileError(f"{path} is over {limit_mb} MB, the limit for its kind. Check the path.")
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        encoding = "utf-16"
+    elif b"\0" in data[:2]:
+        encoding = "utf-16-be" if data[0] == 0 else "utf-16-le"
+    else:
+        encoding = "utf-8-sig"
+    try:
+        text = data.decode(encoding)
+    except UnicodeDecodeError:
+        text = data.decode("cp1252", errors="replace")
+    if "\0" in text:
+        raise FileError(f"{path} is not a text file. Check the path, or save it as UTF-8 text.")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+@contextlib.contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Turn a failed write into a message."""
+    try:
+        yield
+    except OSError as error:
+        raise RunError(
+            f"Cannot write {path}: {error.strerror}. Files saved earlier are whole. "
+            "Free some space or choose a writable folder, then try again."
+        ) from None
+
+
+def write_atomically(path: Path, data: bytes, keep_as: Path | None = None) -> None:
+    """Replace `path` whole or not at all. The file that it replaces moves to `keep_as`."""
+    partial = path.with_name(f".{path.name}.partial")
+    with writing(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with partial.open("wb") as file:
+                file.write(data)
+                file.flush()
+                os.fsync(file.fileno())
+            if keep_as is not None and path.exists():
+                path.replace(keep_as)
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
+    with contextlib.suppress(OSError):  # not every file system can sync a folder
+        folder = os.open(path.parent, os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)
+
+
+def encode_state(kind: str, state: State) -> bytes:
+    """Safetensors bytes: arrays as tensors named by their path, the rest as JSON metadata."""
+    tensors: dict[str, np.ndarray] = {}
+
+    def split(node: Any, path: str) -> Any:
+        if isinstance(node, np.ndarray):
+            while path in tensors:
+                path += "'"
+            tensors[path] = np.array(node, order="C")
+            return {"$tensor": path}
+        if isinstance(node, Mapping):
+            if not all(isinstance(key, str) for key in node):
+                raise TypeError(f"{path} has keys that are not strings")
+            return {key: split(value, f"{path}/{key}".lstrip("/")) for key, value in node.items()}
+        if isinstance(node, list | tuple):
+            return [split(value, f"{path}/{index}") for index, value in enumerate(node)]
+        return node.item() if isinstance(node, np.generic) else node
+
+    tree = json.dumps(split(state, ""))
+    header = {
+        "format": f"trueppo-{kind}",
+        "format_version": str(FORMAT_VERSION),
+        "state": tree,
+        "crc32": _checksum(tree, tensors),
+    }
+    return safetensors.numpy.save(tensors, header)
+
+
+def read_state(path: Path, kind: str) -> State:
+    """Read what `encode_state` wrote. Nothing in the file is executed or imported."""
+    if not path.is_file():
+        raise FileError(f"There is no {kind} file at {path}. Check the path.")
+    damaged = FileError(
+        f"{path} is {'empty' if path.stat().st_size == 0 else 'truncated, damaged'} or not a "
+        f"trueppo {kind} file. Copy it again from where it came."
+    )
+    try:
+        with safetensors.safe_open(path, framework="np") as file:
+            header = file.metadata() or {}
+            if header.get("format") != f"trueppo-{kind}":
+                raise FileError(
+                    f"{path} is not a trueppo {kind} file (its format is "
+                    f"{header.get('format', 'unnamed')!r}). Name a run folder or its "
+                    f"{kind}.safetensors."
+                )
+            check_version(path, int(header["format_version"]))
+            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+        if header["crc32"] != _checksum(header["state"], tensors):
+            raise damaged
+        state: State = json.loads(
+            header["state"],
+            object_hook=lambda node: tensors[node["$tensor"]] if "$tensor" in node else node,
+        )
+    except (safetensors.SafetensorError, KeyError, TypeError, ValueError, OSError, RecursionError):
+        raise damaged from None
+    return state
+
+
+def check_version(path: Path, version: int) -> None:
+    if version > FORMAT_VERSION:
+        raise NewerFormatError(
+            f"{path} has format version {version}, newer than the {FORMAT_VERSION} that this "
+            "trueppo reads. Upgrade trueppo."
+        )
+
+
+class NewerFormatError(FileError):
+    """A later release wrote this file."""
+
+
+def _checksum(tree: str, tensors: dict[str, np.ndarray]) -> str:
+    crc = zlib.crc32(tree.encode())
+    for name in sorted(tensors):
+        crc = zlib.crc32(tensors[name].tobytes(), crc)
+    return f"{crc:08x}"
