@@ -1,11 +1,10 @@
 """The one vector interface that training and evaluation see."""
 
 import abc
-import dataclasses
 import math
 import numbers
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,8 +16,7 @@ Allocate = Callable[[tuple[int, ...], Any], np.ndarray]
 MASK_NAME = "action_mask"
 
 
-@dataclasses.dataclass(frozen=True)
-class Episode:
+class Episode(NamedTuple):
     """A finished episode. On Atari it is a whole game."""
 
     env_index: int

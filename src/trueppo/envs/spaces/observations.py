@@ -43,6 +43,7 @@ class Field:
         self.name = tree.dotted(self.path, "obs")
         self.label = f"observation {self.name!r}" if self.path else "observation"
         self.shape: tuple[int, ...] = self.space.shape
+        self.is_box = isinstance(self.space, spaces.Box) and self.space.dtype != bool
         self.one_hot = isinstance(self.space, spaces.Discrete | spaces.MultiDiscrete)
         self.key = VECTOR if self.image_axes is None else f"image/{self.name}"
         self.frame_shape: tuple[int, ...] = (math.prod(self.shape),)

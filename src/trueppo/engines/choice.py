@@ -1,0 +1,95 @@
+"""What the machine settings become here, and why."""
+
+import dataclasses
+
+import torch
+
+from trueppo import machine
+from trueppo.config import Config
+from trueppo.config.settings import BUILT_IN_ENCODERS
+from trueppo.engines.adam import AdamState
+from trueppo.engines.protocol import Engine, Rollout
+from trueppo.engines.torch_engine import TorchEngine
+from trueppo.errors import ConfigError
+from trueppo.networks.model import Model
+
+# Multiplications in a minibatch's forward pass. Above this, threads repay their overhead.
+_WORTH_THREADS = 50_000_000
+
+
+@dataclasses.dataclass(frozen=True)
+class Choice:
+    device: str
+    engine: str
+    engine_reason: str
+    precision: str
+    threads: int
+
+
+def choose(model: Model) -> Choice:
+    config = model.config
+    is_heavy = _is_heavy(model)
+    device = _device(config, is_heavy)
+    obstacle = _compiled_obstacle(model, device)
+    if config.engine == "compiled" and obstacle:
+        raise ConfigError(f"The compiled engine cannot serve: {obstacle}. Set engine to auto.")
+    if config.engine != "auto":
+        engine, reason = config.engine, "as set"
+    elif obstacle or is_heavy:
+        engine, reason = "torch", obstacle or "the network is large"
+    else:
+        engine, reason = "compiled", "a small MLP on a CPU"
+
+    precision = config.precision
+    if precision == "auto":
+        pays = bool(model.observations.images) and is_heavy and device == "cpu"
+        precision = "bf16" if pays and machine.has_native_bf16() else "fp32"
+    threads = config.threads
+    if threads == "auto":
+        threads = machine.cores() if is_heavy and engine == "torch" else 1
+    return Choice(device, engine, reason, precision, threads)
+
+
+def build_engine(choice: Choice, model: Model, rollout: Rollout, adam: AdamState) -> Engine:
+    if choice.engine == "torch":
+        return TorchEngine(model, rollout, adam, choice.threads, choice.precision == "bf16")
+    from trueppo.engines.compiled.engine import CompiledEngine
+
+    return CompiledEngine(model, rollout, adam, choice.threads)
+
+
+def _is_heavy(model: Model) -> bool:
+    config = model.config
+    minibatch = config.minibatch_size or config.batch_size // (config.num_minibatches or 4)
+    return bool(model.observations.images) or minibatch * len(model.network.flat) > _WORTH_THREADS
+
+
+def _device(config: Config, is_heavy: bool) -> str:
+    if config.device == "auto":  # a small network is faster on the CPU that it would wait for
+        wanted = is_heavy and config.engine != "compiled"
+        return "cuda:0" if wanted and torch.cuda.is_available() else "cpu"
+    if config.device.startswith("cuda"):
+        count = torch.cuda.device_count()
+        if int(config.device.partition(":")[2] or 0) >= count:
+            raise ConfigError(
+                f"device is {config.device}, but PyTorch sees {count} CUDA devices. Set device to "
+                "auto, or install a CUDA build of PyTorch."
+            )
+    if config.device == "mps" and not torch.backends.mps.is_available():
+        raise ConfigError("device is mps, but PyTorch sees no Apple GPU. Set device to auto.")
+    return config.device
+
+
+def _compiled_obstacle(model: Model, device: str) -> str | None:
+    config = model.config
+    has_shape = model.actions.continuous and config.distribution != "gaussian"
+    obstacles = {
+        "the observation has an image": model.observations.images,
+        "the encoder is your own": config.encoder not in BUILT_IN_ENCODERS,
+        f"memory is {config.memory}": config.memory != "none",
+        f"distribution is {config.distribution}": has_shape,
+        "there is an extra_loss": config.extra_loss is not None,
+        f"device is {device}": device != "cpu",
+        "precision is bf16": config.precision == "bf16",
+    }
+    return next((reason for reason, holds in obstacles.items() if holds), None)

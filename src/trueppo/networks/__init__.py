@@ -1,0 +1,1 @@
+"""Normalisers, encoders, memory, action heads, and the actor-critic that joins them."""

@@ -1,0 +1,97 @@
+"""The one network that both engines train."""
+
+import contextlib
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from trueppo.config import Config
+from trueppo.envs.spaces.actions import ActionLayout
+from trueppo.envs.spaces.observations import MASK, ObservationLayout
+from trueppo.networks.encoders import Tensors, build_encoder
+from trueppo.networks.heads import Policy, PolicyHead
+from trueppo.networks.layers import initialized
+from trueppo.networks.memory import Memory
+
+
+class Tower(nn.Module):
+    """An encoder, and the memory on top of it if there is any."""
+
+    def __init__(self, layout: ObservationLayout, config: Config, is_critic: bool) -> None:
+        super().__init__()
+        self.encoder = build_encoder(layout, config, is_critic)
+        self.memory = None if config.memory == "none" else Memory(self.encoder.size, config)
+        self.size = self.encoder.size if self.memory is None else self.memory.size
+
+    def forward(
+        self, obs: Tensors, state: Tensor, starts: Tensor | None, bf16: bool
+    ) -> tuple[Tensor, Tensor]:
+        half = torch.autocast(state.device.type, torch.bfloat16) if bf16 else None
+        with half or contextlib.nullcontext():
+            features = self.encoder(obs).float()
+        return (features, state) if self.memory is None else self.memory(features, state, starts)
+
+
+class Forward(NamedTuple):
+    policy: Policy
+    values: Tensor  # [B]
+    memory: Tensor
+    features: Tensor  # what the policy's last layer reads
+
+
+class ActorCritic(nn.Module):
+    """Trainable parameters are views of `flat`: the policy's up to `split`, then the critic's."""
+
+    def __init__(self, observations: ObservationLayout, actions: ActionLayout, config: Config):
+        super().__init__()
+        self.actor = Tower(observations, config, is_critic=False)
+        self.policy = PolicyHead(self.actor.size, actions, config)
+        self.critic = None if config.shared_encoder else Tower(observations, config, is_critic=True)
+        self.value = initialized(nn.Linear((self.critic or self.actor).size, 1), config, gain=1)
+        self._tower_width = 0 if self.actor.memory is None else self.actor.memory.width
+        self.memory_width = self._tower_width * len(self.towers())
+        # For good: dropout or batch statistics would move the ratio from 1 before any step.
+        self.eval()
+        self.place(torch.device("cpu"))
+
+    def towers(self) -> list[Tower]:
+        return [self.actor] if self.critic is None else [self.actor, self.critic]
+
+    def trainable(self) -> list[nn.Parameter]:
+        return [parameter for parameter in self.parameters() if parameter.requires_grad]
+
+    def place(self, device: torch.device) -> None:
+        """Move to `device`, and gather the parameters into one buffer there."""
+        self.to(device)
+        parameters = self.trainable()
+        self.flat = torch.empty(sum(p.numel() for p in parameters), device=device)
+        for parameter, view in zip(parameters, self.views(self.flat), strict=True):
+            parameter.data = view.copy_(parameter.data)
+        policy = (*self.actor.parameters(), *self.policy.parameters())
+        self.split = sum(p.numel() for p in policy if p.requires_grad)
+
+    def views(self, flat: Tensor) -> list[Tensor]:
+        """A buffer like `flat`, cut into the shapes of the parameters."""
+        parameters = self.trainable()
+        pieces = flat.split([p.numel() for p in parameters])  # type: ignore[no-untyped-call]
+        return [_shaped(piece, p.shape) for piece, p in zip(pieces, parameters, strict=True)]
+
+    def forward(
+        self, obs: Tensors, memory: Tensor, starts: Tensor | None = None, bf16: bool = False
+    ) -> Forward:
+        """`memory` is [N, memory_width]. See `Memory` for sequences and `starts`."""
+        features, state = self.actor(obs, memory[:, : self._tower_width], starts, bf16)
+        for_value = features
+        if self.critic is not None:
+            for_value, other = self.critic(obs, memory[:, self._tower_width :], starts, bf16)
+            state = torch.cat([state, other], 1) if self.memory_width else state
+        policy = self.policy(features, obs.get(MASK))
+        return Forward(policy, self.value(for_value).squeeze(1), state, features)
+
+
+def _shaped(piece: Tensor, shape: torch.Size) -> Tensor:
+    if len(shape) != 4:
+        return piece.view(shape)
+    outputs, inputs, height, width = shape  # a convolution is fastest channels-last
+    return piece.view(outputs, height, width, inputs).permute(0, 3, 1, 2)

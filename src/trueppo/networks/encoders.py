@@ -1,0 +1,135 @@
+"""Encoders of a whole observation: the flat dict of tensors becomes features [B, size]."""
+
+import copy
+import inspect
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from torch import Tensor, nn
+
+from trueppo import usercode
+from trueppo.config import Config
+from trueppo.config.settings import BUILT_IN_ENCODERS
+from trueppo.envs.spaces.observations import VECTOR, Field, ObservationLayout
+from trueppo.errors import ConfigError
+from trueppo.networks.images import SMALLEST_NATURE, ConvNet, Impala, Pixels
+from trueppo.networks.layers import initialized, mlp
+
+Tensors = dict[str, Tensor]
+_FUSED_SIZE = 128
+
+
+class BuiltInEncoder(nn.Module):
+    """An MLP on the vector and a network on each image. Several are joined by one more layer."""
+
+    def __init__(self, layout: ObservationLayout, config: Config, is_critic: bool) -> None:
+        super().__init__()
+        if not layout.images and config.encoder not in ("auto", "mlp"):
+            raise ConfigError(
+                f"encoder {config.encoder} reads images, and the observation has none. Set "
+                "encoder to auto, or name the image's axes with image_layout."
+            )
+        self.width = layout.width if is_critic else layout.actor_width
+        self.keys = [field.key for field in layout.images if is_critic or not field.critic_only]
+        images = [_image_encoder(*layout.shapes()[key], config) for key in self.keys]
+        self.images = nn.ModuleList(images)
+        self.mlp = mlp(self.width, config)if self.width else None
+        sizes = [image.size for image in images]
+        sizes += [(self.width, *config.hidden_sizes)[-1]] if self.width else []
+        self.size = sizes[0] if len(sizes) == 1 else _FUSED_SIZE
+        joined = len(sizes) > 1
+        self.fuse = initialized(nn.Linear(sum(sizes), self.size), config) if joined else None
+
+    def pixels(self) -> dict[str, Any]:
+        return {key: image.pixels for key, image in zip(self.keys, self.images, strict=True)}
+
+    def forward(self, obs: Tensors) -> Tensor:
+        parts = [image(obs[key]) for key, image in zip(self.keys, self.images, strict=True)]
+        if self.mlp is not None:
+            parts.append(self.mlp(obs[VECTOR][:, : self.width]))
+        features: Tensor = parts[0] if self.fuse is None else self.fuse(torch.cat(parts, 1)).relu()
+        return features
+
+
+def _image_encoder(shape: tuple[int, ...], dtype: Any, config: Config) -> ConvNet | Impala:
+    if config.encoder == "impala":
+        return Impala(shape, dtype, config)
+    fitting = "nature" if min(shape[:2]) >= SMALLEST_NATURE else "grid"
+    kind = fitting if config.encoder == "auto" else str(config.encoder)
+    return ConvNet(shape, dtype, kind, config)
+
+
+class UserEncoder(nn.Module):
+    """The user's module. It is given floats: one tensor, or a dict of them for a nested space."""
+
+    def __init__(self, layout: ObservationLayout, config: Config, is_critic: bool) -> None:
+        super().__init__()
+        self._layout = layout
+        self._fields = [field for field in layout.fields if is_critic or not field.critic_only]
+        self._keys = [field.key for field in self._fields if field.key != VECTOR]
+        shapes = layout.shapes()
+        self.scalers = nn.ModuleList(Pixels(*shapes[key], config) for key in self._keys)
+        blank = {k: torch.from_numpy(np.zeros((2, *s), dtype)) for k, (s, dtype) in shapes.items()}
+        inputs = self._inputs(blank)
+        self.module = _user_module(config.encoder, _space_of(inputs)).eval()
+        with torch.no_grad():
+            features = self.module(inputs)
+        if not isinstance(features, Tensor) or features.ndim != 2 or len(features) != 2:
+            found = tuple(features.shape) if isinstance(features, Tensor) else type(features)
+            raise ConfigError(
+                f"The encoder gave {found} for a batch of 2. Make it return a tensor "
+                "[batch, features]."
+            )
+        self.size = features.shape[1]
+
+    def pixels(self) -> dict[str, Any]:
+        return dict(zip(self._keys, self.scalers, strict=True))
+
+    def _input(self, field: Field, obs: Tensors) -> Any:
+        frames = self._layout.frames(field, obs)
+        if field.key != VECTOR:
+            return self.pixels()[field.key](frames).contiguous()  # so that `.view` works
+        keeps_shape = field.shape and not field.one_hot and self._layout.stack == 1
+        return frames.reshape(-1, *field.shape) if keeps_shape else frames
+
+    def _inputs(self, obs: Tensors) -> Any:
+        inputs = {field.name: self._input(field, obs) for field in self._fields}
+        return inputs if self._fields[0].path else inputs[self._fields[0].name]
+
+    def forward(self, obs: Tensors) -> Tensor:
+        features: Tensor = self.module(self._inputs(obs))
+        return features
+
+
+def _space_of(inputs: Any) -> spaces.Space[Any]:
+    if isinstance(inputs, dict):
+        return spaces.Dict([(name, _space_of(tensor)) for name, tensor in inputs.items()])
+    return spaces.Box(-np.inf, np.inf, tuple(inputs.shape[1:]), np.float32)
+
+
+def _user_module(encoder: Any, space: spaces.Space[Any]) -> nn.Module:
+    if isinstance(encoder, str):
+        encoder = usercode.import_object(encoder)
+    if isinstance(encoder, nn.Module):
+        return copy.deepcopy(encoder)
+    try:
+        parameters = inspect.signature(encoder).parameters.values()
+    except (TypeError, ValueError):
+        raise ConfigError(f"encoder is {encoder!r:.60}. Name a torch.nn.Module class.") from None
+    # A first parameter with a default is a size or the like, unless its name says otherwise.
+    first = next((p for p in parameters if p.kind is not p.VAR_KEYWORD), None)
+    named = first is not None and first.kind is not first.VAR_POSITIONAL
+    wants_space = first is not None and named and (first.default is first.empty or "space" in first.name)
+    module = encoder(space) if wants_space else encoder()
+    if not isinstance(module, nn.Module):
+        raise ConfigError(f"The encoder gave a {type(module).__name__}. Return a torch.nn.Module.")
+    return module
+
+
+def build_encoder(
+    layout: ObservationLayout, config: Config, is_critic: bool
+) -> BuiltInEncoder | UserEncoder:
+    kind = BuiltInEncoder if config.encoder in BUILT_IN_ENCODERS else UserEncoder
+    return kind(layout, config, is_critic)

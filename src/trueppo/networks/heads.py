@@ -1,0 +1,120 @@
+"""The policy's distribution over flat actions.
+
+An action is stored as it was sampled, before any clipping, squashing or scaling, and that is
+what its log-probability describes. Randomness comes in as `noise`, so engines hold no generator.
+"""
+
+import itertools
+import math
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from trueppo.config import Config
+from trueppo.envs.spaces.actions import CONTINUOUS, DISCRETE, ActionLayout
+from trueppo.networks.encoders import Tensors
+from trueppo.networks.layers import initialized
+
+MASKED_LOGIT = -1e9  # not minus infinity, whose product with a probability of 0 is NaN
+HALF_LOG_TAU = 0.5 * math.log(math.tau)
+_BETA_MARGIN = 1e-6  # keeps a sample off the ends, where its log is infinite
+_QUADRATURE_POINTS = 16
+
+
+def draw_noise(random: np.random.Generator, layout: ActionLayout, *rows: int) -> np.ndarray:
+    """Gumbel noise for each discrete option, then normal noise for each continuous number."""
+    gumbel = random.gumbel(size=(*rows, layout.options))
+    normal = random.standard_normal((*rows, layout.continuous))
+    return np.concatenate([gumbel, normal], -1, dtype=np.float32)
+
+
+class PolicyHead(nn.Module):
+    """Its outputs are the logits of every choice, then the continuous parameters."""
+
+    nodes: Tensor
+    node_weights: Tensor
+
+    def __init__(self, inputs: int, layout: ActionLayout, config: Config) -> None:
+        super().__init__()
+        self.layout, self.kind = layout, config.distribution
+        is_beta = self.kind == "beta"
+        outputs = layout.options + layout.continuous * (2 if is_beta else 1)
+        self.linear = initialized(nn.Linear(inputs, outputs), config, gain=0.01)
+        has_std = layout.continuous and not is_beta
+        log_std = torch.full((layout.continuous,), config.log_std_init)
+        self.log_std = nn.Parameter(log_std) if has_std else None
+        nodes, weights = np.polynomial.hermite_e.hermegauss(_QUADRATURE_POINTS)
+        for name, values in (("nodes", nodes), ("node_weights", weights / weights.sum())):
+            self.register_buffer(name, torch.tensor(values, dtype=torch.float32), persistent=False)
+
+    def forward(self, features: Tensor, mask: Tensor | None) -> "Policy":
+        return Policy(self, self.linear(features), mask)
+
+
+class Policy:
+    """Independent choices and numbers, for a batch."""
+
+    def __init__(self, head: PolicyHead, outputs: Tensor, mask: Tensor | None) -> None:
+        self._head, self._options = head, head.layout.options
+        self.logits, rest = outputs[:, : self._options], outputs[:, self._options :]
+        if mask is not None:
+            self.logits = torch.where(mask, self.logits, MASKED_LOGIT)
+        self._choices = [slice(*pair) for pair in itertools.pairwise(head.layout.edges.tolist())]
+        self._logps = [self.logits[:, choice].log_softmax(1) for choice in self._choices]
+        self.mean = rest
+        self._is_beta = head.kind == "beta" and head.layout.continuous > 0
+        if self._is_beta:  # above 1, so that the density has one peak (Chou et al. 2017)
+            self._alpha, self._beta = (1 + functional.softplus(rest)).chunk(2, 1)
+            self.mean = self._alpha / (self._alpha + self._beta)
+
+    def sample(self, noise: Tensor | None) -> Tensors:
+        """Without noise: the likeliest choices and the mean."""
+        scores, continuous = self.logits, self.mean
+        if noise is not None:
+            scores, normal = scores + noise[:, : self._options], noise[:, self._options :]
+            if self._is_beta:
+                continuous = self._beta_quantiles(normal)
+            elif self._head.log_std is not None:
+                continuous = continuous + self._head.log_std.exp() * normal
+        choices = [scores[:, choice].argmax(1) for choice in self._choices]
+        discrete = torch.stack(choices, 1) if choices else scores.long()
+        return {DISCRETE: discrete, CONTINUOUS: continuous}
+
+    def _beta_quantiles(self, normal: Tensor) -> Tensor:
+        from scipy import special
+
+        alpha, beta, z = (t.cpu().double().numpy() for t in (self._alpha, self._beta, normal))
+        quantiles = special.betaincinv(alpha, beta, special.ndtr(z))
+        return torch.from_numpy(quantiles.clip(_BETA_MARGIN, 1 - _BETA_MARGIN)).to(normal)
+
+    def logp(self, actions: Tensors) -> Tensor:
+        """[B]. Squashing adds a term that no parameter changes, and every ratio cancels it."""
+        chosen, x = actions[DISCRETE], actions[CONTINUOUS]
+        terms = [logps.gather(1, chosen[:, i : i + 1]) for i, logps in enumerate(self._logps)]
+        if self._is_beta:
+            terms.append(self._beta_distribution().log_prob(x))  # type: ignore[no-untyped-call]
+        elif (log_std := self._head.log_std) is not None:
+            terms.append(-0.5 * ((x - self.mean) / log_std.exp()).square() - log_std - HALF_LOG_TAU)
+        return _row_sums(terms)
+
+    def entropy(self) -> Tensor:
+        """[B]"""
+        terms = [-logps.exp() * logps for logps in self._logps]
+        if self._is_beta:
+            terms.append(self._beta_distribution().entropy())  # type: ignore[no-untyped-call]
+        elif (log_std := self._head.log_std) is not None:
+            terms.append((log_std + 0.5 + HALF_LOG_TAU).expand_as(self.mean))
+            if self._head.kind == "squashed":  # E[log(1 - tanh(x)^2)], by Gauss-Hermite quadrature
+                x = self.mean.unsqueeze(2) + log_std.exp().unsqueeze(1) * self._head.nodes
+                log_slope = 2 * (math.log(2) - x - functional.softplus(-2 * x))
+                terms.append(log_slope @ self._head.node_weights)
+        return _row_sums(terms)
+
+    def _beta_distribution(self) -> torch.distributions.Beta:
+        return torch.distributions.Beta(self._alpha, self._beta, validate_args=False)
+
+
+def _row_sums(terms: list[Tensor]) -> Tensor:
+    return (terms[0] if len(terms) == 1 else torch.cat(terms, 1)).sum(1)

@@ -1,0 +1,142 @@
+"""Encoders of one image. Images arrive as [B, height, width, channels], and stay so in memory."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from trueppo.config import Config
+from trueppo.errors import ConfigError
+from trueppo.networks.layers import initialized
+
+SMALLEST_NATURE = 36  # the side below which the Nature CNN's kernels no longer fit
+
+# (channels, kernel, stride) of each convolution, then the units of the last layer.
+_STACKS = {
+    "nature": (((32, 8, 4), (64, 4, 2), (64, 3, 1)), 512),  # Mnih et al. 2015
+    "nature-small": (((16, 8, 4), (32, 4, 2)), 256),  # Mnih et al. 2016
+}
+
+
+class Pixels(nn.Module):
+    """Brings an image to unit scale, channels first.
+
+    Photographs are divided by 255. Grids of codes and float images have no such known scale, so
+    with `normalize_obs` it is measured once, on the first observations.
+    """
+
+    offset: Tensor
+    scale: Tensor
+
+    def __init__(self, shape: tuple[int, ...], dtype: Any, config: Config) -> None:
+        super().__init__()
+        is_photograph = dtype == np.uint8 and min(shape[:2]) >= SMALLEST_NATURE
+        self.measured = config.normalize_obs and not is_photograph
+        self.clip = config.obs_clip
+        self.register_buffer("offset", torch.zeros(shape[-1]))
+        self.register_buffer("scale", torch.tensor(1 / 255 if dtype == np.uint8 else 1.0))
+
+    def measure(self, images: np.ndarray) -> None:
+        if self.measured:
+            mean = images.mean(axis=(0, 1, 2), dtype=np.float64)
+            centred = images - mean
+            # In a sparse image, the std alone would make the few marks huge.
+            spread = max(centred.std(), np.abs(centred).max() / 4)
+            self.offset.copy_(torch.from_numpy(mean))
+            if spread > 0:
+                self.scale.fill_(1 / spread)
+
+    def forward(self, images: Tensor) -> Tensor:
+        scaled = (images.float() - self.offset) * self.scale
+        if self.measured and self.clip is not None:
+            scaled = scaled.clamp(-self.clip, self.clip)
+        return scaled.permute(0, 3, 1, 2)
+
+
+class ConvNet(nn.Module):
+    """Convolutions and one dense layer, each followed by ReLU."""
+
+    def __init__(self, shape: tuple[int, ...], dtype: Any, kind: str, config: Config) -> None:
+        super().__init__()
+        height, width, channels = shape
+        stack, self.size = _grid_stack(height, width) if kind == "grid" else _STACKS[kind]
+        self.pixels = Pixels(shape, dtype, config)
+        convolutions = []
+        for outputs, kernel, stride in stack:
+            convolutions.append(initialized(nn.Conv2d(channels, outputs, kernel, stride), config))
+            height, width = ((side - kernel) // stride + 1 for side in (height, width))
+            channels = outputs
+        if min(height, width) < 1:
+            raise ConfigError(
+                f"A {shape[0]}x{shape[1]} image is too small for the {kind} encoder. Set encoder "
+                "to grid."
+            )
+        self.convolutions = nn.ModuleList(convolutions)
+        self.dense = initialized(nn.Linear(height * width * channels, self.size), config)
+
+    def forward(self, images: Tensor) -> Tensor:
+        first, *rest = self.convolutions
+        x = first(self.pixels(images)) if self.pixels.measured else self._first(first, images)
+        for convolution in rest:
+            x = convolution(x.relu_())
+        features: Tensor = self.dense(x.relu_().permute(0, 2, 3, 1).flatten(1))
+        return features.relu_()
+
+    def _first(self, layer: Any, images: Tensor) -> Tensor:
+        """`layer(pixels(images))`, with the scaling moved to the far smaller weights."""
+        weight = (layer.weight * self.pixels.scale).permute(0, 2, 3, 1)
+        device = images.device.type
+        half = device != "meta" and torch.is_autocast_enabled(device)
+        x = images.to(torch.bfloat16 if half else torch.float32)
+        stride = across = layer.stride[0]
+        if x.shape[2] % stride == 0 and weight.shape[2] % stride == 0:
+            # Reading neighbouring pixels as channels gives the same sums, and fills vector units.
+            x, weight = (t.reshape(*t.shape[:2], -1, stride * t.shape[3]) for t in (x, weight))
+            across = 1
+        x, weight = x.permute(0, 3, 1, 2), weight.permute(0, 3, 1, 2)
+        return functional.conv2d(x, weight, layer.bias, (stride, across))
+
+
+def _grid_stack(height: int, width: int) -> tuple[tuple[tuple[int, int, int], ...], int]:
+    """Small kernels. A stride starts only where a grid is too large to keep every cell."""
+    stride = 2 if min(height, width) >= 16 else 1
+    return ((16, 2 * stride, stride), (32, 3, stride)), 128
+
+
+class _Residual(nn.Module):
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.first = nn.Conv2d(channels, channels, 3, padding=1)
+        self.second = nn.Conv2d(channels, channels, 3, padding=1)
+
+    def forward(self, x: Tensor) -> Tensor:
+        change: Tensor = self.second(self.first(x.relu()).relu())
+        return x + change
+
+
+class Impala(nn.Module):
+    """The ResNet of Espeholt et al. 2018, arXiv:1802.01561, figure 3.
+
+    It keeps PyTorch's initialisation: a gain of sqrt 2 would compound through its additions.
+    """
+
+    size = 256
+
+    def __init__(self, shape: tuple[int, ...], dtype: Any, config: Config) -> None:
+        super().__init__()
+        height, width, channels = shape
+        self.pixels = Pixels(shape, dtype, config)
+        self.blocks = nn.Sequential()
+        for outputs in (16, 32, 32):
+            self.blocks.append(nn.Conv2d(channels, outputs, 3, padding=1))
+            self.blocks.append(nn.MaxPool2d(3, stride=2, padding=1))
+            self.blocks.extend(nn.Sequential(_Residual(outputs), _Residual(outputs)))
+            height, width, channels = (height + 1) // 2, (width + 1) // 2, outputs
+        self.dense = nn.Linear(height * width * channels, self.size)
+
+    def forward(self, images: Tensor) -> Tensor:
+        x = self.blocks(self.pixels(images)).relu().permute(0, 2, 3, 1).flatten(1)
+        features: Tensor = self.dense(x).relu()
+        return features

@@ -1,0 +1,130 @@
+"""Running statistics that make an agent indifferent to its environment's units."""
+
+import math
+
+import numpy as np
+
+from trueppo.config import Config
+from trueppo.envs.spaces.observations import ObservationLayout
+from trueppo.jit import kernel
+from trueppo.storage import State
+
+VARIANCE_EPSILON = 1e-8
+_COUNT, _MEAN, _SQUARES = range(3)  # rows of the moments; the last sums squared deviations
+
+
+class ObservationNormalizer:
+    """Standardises the Box columns of the observation vector. One-hot columns pass through."""
+
+    def __init__(self, layout: ObservationLayout, config: Config) -> None:
+        self.active = np.zeros(layout.width, bool)
+        for field in layout.vectors:
+            self.active[field.columns] = config.normalize_obs and field.is_box
+        self.clip = config.obs_clip or math.inf
+        self.moments = np.zeros((3, layout.width))
+
+    def learn(self, vectors: np.ndarray, valid: np.ndarray, out: np.ndarray) -> None:
+        """Add the valid rows to the statistics, then write all rows, normalised, to `out`."""
+        _learn(self.moments, self.active, self.clip, vectors, valid, out)
+
+    def apply(self, vectors: np.ndarray) -> np.ndarray:
+        out = np.empty_like(vectors)
+        self.learn(vectors, np.zeros(len(vectors), bool), out)
+        return out
+
+    def mean_and_std(self) -> tuple[np.ndarray, np.ndarray]:
+        count, mean, squares = self.moments
+        std = np.sqrt(squares / np.maximum(count, 1) + VARIANCE_EPSILON)
+        return mean, np.where(count > 0, std, 1)
+
+    def state_dict(self) -> State:
+        return {"moments": self.moments.copy()}
+
+    def load_state_dict(self, state: State) -> None:
+        self.moments[...] = state["moments"]
+
+
+class RewardNormalizer:
+    """Turns raw rewards into the learning signal.
+
+    A rollout is divided by one std, which already includes it. So not even the first rewards
+    depend on their units.
+    """
+
+    def __init__(self, config: Config) -> None:
+        self._config = config
+        self.moments = np.zeros((3, 1))  # of the discounted return
+
+    @property
+    def scale(self) -> float:
+        count, mean, squares = self.moments[:, 0].tolist()
+        std = math.sqrt(squares / max(count, 1))
+        return std if std > 1e-6 * abs(mean) else abs(mean) or 1.0
+
+    def learn(
+        self, rewards: np.ndarray, ended: np.ndarray, valid: np.ndarray, returns: np.ndarray
+    ) -> np.ndarray:
+        """`returns` [N] are those of the open episodes, and are updated. The rest are [T, N]."""
+        config = self._config
+        if config.sign_rewards:
+            rewards = np.sign(rewards)
+        if not config.normalize_reward:
+            return rewards
+        _learn_returns(self.moments, rewards, ended, valid, returns, config.gamma)
+        bound = config.reward_clip or math.inf
+        return np.clip(rewards / self.scale, -bound, bound)
+
+    def state_dict(self) -> State:
+        return {"moments": self.moments.copy()}
+
+    def load_state_dict(self, state: State) -> None:
+        self.moments[...] = state["moments"]
+
+
+@kernel
+def _add(moments: np.ndarray, column: int, value: float) -> None:
+    """Welford's update, which stays exact when the mean dwarfs the spread."""
+    moments[_COUNT, column] += 1
+    deviation = value - moments[_MEAN, column]
+    moments[_MEAN, column] += deviation / moments[_COUNT, column]
+    moments[_SQUARES, column] += deviation * (value - moments[_MEAN, column])
+
+
+@kernel
+def _learn(
+    moments: np.ndarray,
+    active: np.ndarray,
+    clip: float,
+    vectors: np.ndarray,
+    valid: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    for column in range(len(active)):
+        mean, std, bound = 0.0, 1.0, np.inf
+        if active[column]:
+            for row in range(len(vectors)):
+                if valid[row]:
+                    _add(moments, column, vectors[row, column])
+            count, mean, bound = moments[_COUNT, column], moments[_MEAN, column], clip
+            if count > 0:
+                std = np.sqrt(moments[_SQUARES, column] / count + VARIANCE_EPSILON)
+        for row in range(len(vectors)):
+            out[row, column] = min(max((vectors[row, column] - mean) / std, -bound), bound)
+
+
+@kernel
+def _learn_returns(
+    moments: np.ndarray,
+    rewards: np.ndarray,
+    ended: np.ndarray,
+    valid: np.ndarray,
+    returns: np.ndarray,
+    gamma: float,
+) -> None:
+    for t in range(len(rewards)):
+        for n in range(len(returns)):
+            if valid[t, n]:
+                returns[n] = gamma * returns[n] + rewards[t, n]
+                _add(moments, 0, returns[n])
+            if ended[t, n]:
+                returns[n] = 0
