@@ -1,6 +1,8 @@
 """What the machine settings become here, and why."""
 
 import dataclasses
+from collections.abc import Mapping
+from typing import Any
 
 import torch
 
@@ -26,15 +28,15 @@ class Choice:
     threads: int
 
 
-def choose(model: Model) -> Choice:
-    config = model.config
+def choose(model: Model, kept: Mapping[str, Any]) -> Choice:
+    config = model.config.replace(**kept)
     is_heavy = _is_heavy(model)
     device = _device(config, is_heavy)
     obstacle = _compiled_obstacle(model, device)
     if config.engine == "compiled" and obstacle:
         raise ConfigError(f"The compiled engine cannot serve: {obstacle}. Set engine to auto.")
     if config.engine != "auto":
-        engine, reason = config.engine, "as set"
+        engine, reason = config.engine, "as before" if "engine" in kept else "as set"
     elif obstacle or is_heavy:
         engine, reason = "torch", obstacle or "the network is large"
     else:

@@ -101,6 +101,14 @@ class VectorEnv(abc.ABC):
     def close(self) -> None: ...
 
 
+class EnvHandle:
+    """The user's way to a run's environments, wherever they are stepped."""
+
+    def __init__(self, envs: VectorEnv) -> None:
+        self.num_envs = envs.num_envs
+        self.call, self.get_attr, self.set_attr = envs.call, envs.get_attr, envs.set_attr
+
+
 def episode_seed(stream: np.random.SeedSequence, env_index: int, episode: int) -> int:
     """The seed that `stream.spawn` gives this environment's episode, with no state to save."""
     key = (*stream.spawn_key, env_index, episode)

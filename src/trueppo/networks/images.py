@@ -9,9 +9,12 @@ from torch.nn import functional
 
 from trueppo.config import Config
 from trueppo.errors import ConfigError
+from trueppo.networks import patches
 from trueppo.networks.layers import initialized
 
 SMALLEST_NATURE = 36  # the side below which the Nature CNN's kernels no longer fit
+# Past this share of distinct blocks, `patches` saves nothing. Against bf16 it is half of this.
+_MOST_DISTINCT = 0.06
 
 # (channels, kernel, stride) of each convolution, then the units of the last layer.
 _STACKS = {
@@ -63,6 +66,7 @@ class ConvNet(nn.Module):
         height, width, channels = shape
         stack, self.size = _grid_stack(height, width) if kind == "grid" else _STACKS[kind]
         self.pixels = Pixels(shape, dtype, config)
+        self._large = min(height, width) >= SMALLEST_NATURE
         convolutions = []
         for outputs, kernel, stride in stack:
             convolutions.append(initialized(nn.Conv2d(channels, outputs, kernel, stride), config))
@@ -77,6 +81,16 @@ class ConvNet(nn.Module):
         self.dense = initialized(nn.Linear(height * width * channels, self.size), config)
 
     def forward(self, images: Tensor) -> Tensor:
+        if images.is_cpu and images.dtype == torch.uint8 and self._large:
+            most = _MOST_DISTINCT / (2 if torch.is_autocast_enabled("cpu") else 1)
+            layers = (list(self.convolutions), self.dense)
+            with torch.autocast("cpu", enabled=False):
+                found = patches.features(images, self.pixels.scale, *layers, most)
+            if found is not None:
+                return found
+        return self.dense_forward(images)
+
+    def dense_forward(self, images: Tensor) -> Tensor:
         first, *rest = self.convolutions
         x = first(self.pixels(images)) if self.pixels.measured else self._first(first, images)
         for convolution in rest:
@@ -89,7 +103,10 @@ class ConvNet(nn.Module):
         weight = (layer.weight * self.pixels.scale).permute(0, 2, 3, 1)
         device = images.device.type
         half = device != "meta" and torch.is_autocast_enabled(device)
-        x = images.to(torch.bfloat16 if half else torch.float32)
+        if images.is_cpu and not half:  # NumPy converts bytes several times faster
+            x = torch.from_numpy(images.numpy().astype(np.float32, copy=False))
+        else:
+            x = images.to(torch.bfloat16 if half else torch.float32)
         stride = across = layer.stride[0]
         if x.shape[2] % stride == 0 and weight.shape[2] % stride == 0:
             # Reading neighbouring pixels as channels gives the same sums, and fills vector units.

@@ -44,12 +44,15 @@ class Iteration:
 class Trainer:
     """An iterator of `Iteration`s."""
 
-    def __init__(self, envs: VectorEnv, config: Config, streams: Streams) -> None:
+    def __init__(
+        self, envs: VectorEnv, config: Config, streams: Streams, kept: State | None = None
+    ) -> None:
+        """`kept` holds what `auto` machine settings became earlier in the run."""
         self.envs, self.config = envs, config
         seed = int(streams.weights.generate_state(1)[0])
         self.model = Model(envs.observations, envs.actions, config, envs.masked, seed)
         self.model.measure_images(envs.buffers.obs)
-        self.choice = choose(self.model)
+        self.choice = choose(self.model, kept or {})
         self.model.network.place(torch.device(self.choice.device))
         self.adam = AdamState(self.model.network, config)
         self.rollout = Rollout.allocate(self.model, config.rollout_steps, config.num_envs)
@@ -166,14 +169,17 @@ class Trainer:
             "envs": self.envs.state_dict(),
         }
 
-    def load_state_dict(self, state: State, obstacle: str | None = None) -> dict[int, str]:
-        """Returns the environments that could not go on with their episode, with the reasons."""
+    def load_state_dict(self, state: State) -> None:
+        """All but the environments, whose own code runs in `load_episodes`."""
         self.index = state["index"]
         self.scores = collections.deque(state["scores"].tolist(), RECENT_SCORES)
         self.shuffler.bit_generator.state = state["shuffler"]
         self.model.load_state_dict(state["model"])
         self.adam.load_state_dict(state["adam"])
         self.collector.load_state_dict(state["collector"])
+
+    def load_episodes(self, state: State, obstacle: str | None) -> dict[int, str]:
+        """Returns the environments that could not go on with their episode, with the reasons."""
         fresh = self.envs.load_state_dict(state["envs"], obstacle)
         self.collector.forget(list(fresh))
         return fresh

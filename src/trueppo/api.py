@@ -1,0 +1,72 @@
+"""The public functions. The commands are thin layers over them."""
+
+import numbers
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from trueppo.agent import Agent, env_kwargs_for, model_of, read_agent, source_of
+from trueppo.config import Config
+from trueppo.envs.source import EnvLike, resolve
+from trueppo.errors import ConfigError
+from trueppo.runs import folder
+from trueppo.runs.run import Run
+from trueppo.training.evaluation import Evaluation, evaluate_model
+from trueppo.training.streams import Streams
+
+PathLike = str | os.PathLike[str]
+
+
+def train(
+    env: EnvLike,
+    *,
+    preset: str | None = None,
+    out: PathLike | None = None,
+    init_from: PathLike | None = None,
+    **settings: Any,
+) -> Run:
+    """Train to the end, or to `stop_at`. Without `out`, nothing is written."""
+    source = resolve(env)
+    if source.vector is not None:
+        settings["num_envs"] = source.vector.num_envs
+    config = Config.from_preset(preset or source.preset, **settings)
+    return _to_its_end(Run(env, config, out, init_from=init_from))
+
+
+def resume(path: PathLike, *, env: EnvLike | None = None, **settings: Any) -> Run:
+    """Go on with a run folder. This imports the code that its `config.toml` names."""
+    return _to_its_end(Run.open(path, env=env, **settings))
+
+
+def load(path: PathLike, *, encoder: Any = None) -> Agent:
+    """The agent of a run folder or agent file. No code that the file names is imported."""
+    return read_agent(folder.agent_file(path), encoder)
+
+
+def evaluate(
+    agent: Agent | PathLike,
+    env: EnvLike | None = None,
+    episodes: int = 100,
+    *,
+    deterministic: bool = False,
+    seed: int | None = None,
+    env_kwargs: Mapping[str, Any] | None = None,
+) -> Evaluation:
+    """The scores of whole episodes, on the agent's own environment unless `env` is given.
+
+    `env_kwargs` are laid over those that the agent trained with, where the environment is the same.
+    """
+    agent = agent if isinstance(agent, Agent) else load(agent)
+    if isinstance(episodes, bool) or not isinstance(episodes, numbers.Integral) or episodes < 1:
+        raise ConfigError(f"episodes is {episodes!r}, but must be a whole number, 1 or more.")
+    source = source_of(agent, env)
+    kwargs = env_kwargs_for(agent, source, env_kwargs)
+    streams = Streams.of(Config(seed=seed).seed)
+    return evaluate_model(model_of(agent), source, int(episodes), deterministic, streams, kwargs)
+
+
+def _to_its_end(run: Run) -> Run:
+    with run:
+        for _ in run:
+            pass
+    return run

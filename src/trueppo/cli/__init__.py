@@ -1,0 +1,57 @@
+"""The `trueppo` command. It parses first and imports later, so `--help` needs no torch."""
+
+import contextlib
+import ctypes
+import logging
+import os
+import sys
+from collections.abc import Sequence
+
+from trueppo.cli.parser import parse
+from trueppo.errors import Error
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    logger, handler = logging.getLogger("trueppo"), _ToStandardError()
+    level = logger.level
+    logger.addHandler(handler)
+    logger.setLevel(logging.INFO)
+    try:
+        arguments = parse(argv)
+        if argv is None:
+            tune_process()
+        from trueppo.cli import commands
+
+        status: int = getattr(commands, arguments.command)(arguments)
+        sys.stdout.flush()
+        return status
+    except Error as error:
+        print(f"trueppo: {error}", file=sys.stderr)
+        return error.exit_status
+    except KeyboardInterrupt as interruption:
+        print(str(interruption) or "Interrupted.", file=sys.stderr)
+        return 130
+    except BrokenPipeError:  # the reader, such as `head`, has seen enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(level)
+
+
+class _ToStandardError(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        # Looked up each time: a progress bar swaps it for one that prints above the bar.
+        print(record.getMessage(), file=sys.stderr, flush=True)
+
+
+def tune_process() -> None:
+    """Settings that last as long as the process, so a library may not make them."""
+    # Keep freed tensors' pages. Asking the system for them again costs up to a tenth of a run.
+    with contextlib.suppress(OSError, AttributeError, TypeError):
+        for option, size in ((_M_TRIM_THRESHOLD, 1 << 28), (_M_MMAP_THRESHOLD, 1 << 25)):
+            ctypes.CDLL(None).mallopt(option, size)
+    # Idle threads spin between operations, but not for so long that they starve the workers.
+    os.environ.setdefault("GOMP_SPINCOUNT", "3000")

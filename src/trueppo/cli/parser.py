@@ -1,0 +1,134 @@
+"""The command line's grammar. Every setting becomes an option, documented by `Config`."""
+
+import argparse
+import re
+import sys
+from collections.abc import Iterable, Sequence
+from typing import Any, Literal, NoReturn, get_args, get_origin
+
+import trueppo
+from trueppo.config.settings import SETTINGS
+from trueppo.errors import ConfigError, suggest
+
+_ENV = "a Gymnasium id, an Atari game, module:Id-v0 or path/to/file.py:Name"
+_AGENT = "a run folder or an agent file"
+_ON_RESUME = (
+    "stop_at",
+    *(name for name, field in SETTINGS.items() if field.metadata["group"] == "machine"),
+    *("encoder", "extra_loss", "env_kwargs", "eval_env_kwargs", "replay_on_resume"),
+)
+
+
+class _Parser(argparse.ArgumentParser):
+    def __init__(self, **options: Any) -> None:
+        # An abbreviation would break as soon as a later release adds a setting that shares it.
+        super().__init__(allow_abbrev=False, **options)
+        self._negative_number_matcher = re.compile(r"-\.?\d")  # so that -1e-3 is a value
+
+    def error(self, message: str) -> NoReturn:
+        raise ConfigError(f"{message[0].upper()}{message[1:]}. See `{self.prog} --help`.")
+
+
+def parse(argv: Sequence[str] | None) -> argparse.Namespace:
+    """The arguments, with the settings among them gathered in `settings`."""
+    parser = _Parser(prog="trueppo", description="Proximal Policy Optimization that you can trust.")
+    parser.add_argument("--version", action="version", version=f"trueppo {trueppo.__version__}")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for add in _COMMANDS:
+        summary = str(add.__doc__)
+        add(commands.add_parser(add.__name__.strip("_"), help=summary, description=summary))
+
+    words = [_hyphenated(word) for word in (sys.argv[1:] if argv is None else argv)] or ["--help"]
+    if not words[0].startswith("-") and words[0] not in commands.choices:
+        raise ConfigError(f"There is no command {words[0]!r}. {suggest(words[0], commands.choices)}")
+    arguments, unknown = parser.parse_known_args(words)
+    if unknown:
+        command = commands.choices[arguments.command]
+        option = next((word.partition("=")[0] for word in unknown if word.startswith("-")), None)
+        if option is None:
+            command.error(f"{unknown[0]!r} is one argument too many")
+        known = [name for action in command._actions for name in action.option_strings]
+        raise ConfigError(f"{command.prog} has no option {option}. {suggest(option, known)}")
+    given = vars(arguments).items()
+    arguments.settings = {k.removeprefix("set_"): v for k, v in given if k.startswith("set_")}
+    return arguments
+
+
+def _hyphenated(word: str) -> str:
+    name, equals, value = word.partition("=")
+    return name.replace("_", "-") + equals + value if word.startswith("--") else word
+
+
+def _add_settings(parser: argparse.ArgumentParser, names: Iterable[str]) -> None:
+    groups: dict[str, Any] = {}
+    for name in names:
+        field, flag = SETTINGS[name], name.replace("_", "-")
+        title = f"{field.metadata['group']} settings"
+        group = groups[title] = groups.get(title) or parser.add_argument_group(title)
+        common = {"dest": f"set_{name}", "default": argparse.SUPPRESS}
+        choices = get_args(field.type) if get_origin(field.type) is Literal else ()
+        shape: dict[str, Any] = {"metavar": "|".join(choices) or "X"}
+        if field.type is bool:
+            shape = {"nargs": "?", "const": True, "metavar": "true|false"}
+            group.add_argument(f"--no-{flag}", action="store_false", help=argparse.SUPPRESS, **common)
+        elif get_origin(field.type) is tuple:
+            shape["nargs"] = "+"
+            shape["action"] = _Joined
+        group.add_argument(f"--{flag}", help=field.metadata["help"], **shape, **common)
+
+
+class _Joined(argparse.Action):
+    def __call__(self, parser: Any, namespace: Any, values: Any, option: Any = None) -> None:
+        setattr(namespace, self.dest, ",".join(values))
+
+
+def _add_recipe(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--preset", metavar="NAME", help="if absent, the environment picks")
+    parser.add_argument("--config", metavar="FILE", help="settings in TOML, laid over the preset")
+    parser.add_argument("--init-from", metavar="AGENT", help="start from this agent's weights")
+    _add_settings(parser, SETTINGS)
+
+
+def _add_json(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+
+
+def _train(parser: argparse.ArgumentParser) -> None:
+    """Train an agent. Later wins: preset, --config, options. `off` turns a setting off."""
+    parser.usage = "trueppo train ENV [--preset NAME] [--config FILE] [--out RUN] [--SETTING X]..."
+    parser.add_argument("env", metavar="ENV", nargs="?", help=_ENV)
+    parser.add_argument("--out", metavar="RUN", help="if absent, a new folder under runs/")
+    _add_recipe(parser)
+
+
+def _resume(parser: argparse.ArgumentParser) -> None:
+    """Go on from a run's checkpoint. This imports the code that its config.toml names."""
+    parser.add_argument("run", metavar="RUN")
+    parser.add_argument("--env", help="in place of the one that config.toml names")
+    _add_settings(parser, _ON_RESUME)
+
+
+def _eval(parser: argparse.ArgumentParser) -> None:
+    """Score an agent on whole episodes."""
+    parser.add_argument("agent", metavar="AGENT", help=_AGENT)
+    parser.add_argument("--env", help=f"{_ENV}; if absent, the agent's own")
+    parser.add_argument("--episodes", type=int, default=100, metavar="N", help="default: 100")
+    parser.add_argument("--deterministic", action="store_true", help="take the likeliest actions")
+    parser.add_argument("--video", metavar="FILE", help="record one episode, as .mp4 or .gif")
+    _add_json(parser)
+    _add_settings(parser, ["seed", "env_kwargs", "encoder"])
+
+
+def _export(parser: argparse.ArgumentParser) -> None:
+    """Write an agent as an ONNX graph: raw observations in, valid actions out."""
+    parser.add_argument("agent", metavar="AGENT", help=_AGENT)
+    parser.add_argument("--onnx", metavar="FILE", required=True)
+    _add_settings(parser, ["encoder"])
+
+
+def _presets(parser: argparse.ArgumentParser) -> None:
+    """List the recipes, or print one."""
+    parser.add_argument("name", metavar="NAME", nargs="?")
+
+
+_COMMANDS = (_train, _resume, _eval, _export, _presets)

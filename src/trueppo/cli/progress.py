@@ -1,0 +1,62 @@
+"""Showing a run as it trains: a bar in a terminal, plain lines anywhere else."""
+
+import collections
+import contextlib
+import datetime
+import math
+import sys
+import time
+from collections.abc import Sequence
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
+
+from trueppo.runs.logs import passes
+from trueppo.runs.run import Run
+
+_BLOCKS = "▁▂▃▄▅▆▇█"
+_CURVE_POINTS = 16
+_LINE_EVERY_S = 5.0
+_SPEED_OVER = 20  # iterations
+
+
+def follow(run: Run) -> None:
+    """Run it to its end, reporting on standard error."""
+    config, console = run.config, Console(stderr=True)
+    total = config.iterations * config.batch_size
+    total = min(total, math.ceil((config.stop_at or total) / config.batch_size) * config.batch_size)
+    columns = (BarColumn(12), TaskProgressColumn(), TextColumn("{task.description}", markup=False))
+    bar = Progress(*columns, console=console, disable=not console.is_terminal, refresh_per_second=4)
+    marks = collections.deque([(time.monotonic(), run.global_step)], _SPEED_OVER)
+    curve: collections.deque[float] = collections.deque(maxlen=_CURVE_POINTS)
+    printed_at = -math.inf
+    with run, bar if console.is_terminal else contextlib.nullcontext():
+        task = bar.add_task("starting", total=total, completed=run.global_step)
+        for iteration in run:
+            now, step, before = time.monotonic(), iteration.global_step, marks[-1][1]
+            marks.append((now, step))
+            speed = (step - marks[0][1]) / (now - marks[0][0])
+            left = datetime.timedelta(seconds=round(max(0, total - step) / max(speed, 1e-3)))
+            score = iteration.mean_reward
+            text = f"{left} left  {speed:,.0f} steps/s  score {format_score(score)}"
+            if console.is_terminal:
+                if passes(max(1, total // 50), before, step) and not math.isnan(score):
+                    curve.append(score)
+                shape = sparkline(curve) if console.encoding.startswith("utf") else ""
+                bar.update(task, completed=step, description=f"{text} {shape}")
+                continue
+            by_time = config.log_every is None and now - printed_at >= _LINE_EVERY_S
+            if by_time or passes(config.log_every, before, step) or step >= total:
+                print(f"step {step:,} of {total:,}  {text}", file=sys.stderr, flush=True)
+                printed_at = now
+
+
+def format_score(score: float) -> str:
+    if math.isnan(score):
+        return "none yet"
+    return f"{score:,.1f}" if abs(score) >= 10 else f"{score:.3g}"
+
+
+def sparkline(values: Sequence[float]) -> str:
+    low, high = min(values, default=0), max(values, default=0)
+    return "".join(_BLOCKS[round(7 * (value - low) / (high - low or 1))] for value in values)

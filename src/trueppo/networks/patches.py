@@ -1,0 +1,125 @@
+"""A convolutional network that computes each distinct patch once.
+
+In a batch of game frames most patches repeat: the background, the score, a paddle at rest. Equal
+patches give equal outputs, so a layer is held as a table of its distinct rows and a grid of row
+numbers. The sums are those of the dense network, at a fraction of the multiplications.
+"""
+
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from trueppo.networks.patch_kernels import distinct, distinct_by_column, spread_rows, sum_rows
+
+_WORTH_SORTING = 64  # images; with fewer, the dense layer is quicker whole than place by place
+
+
+def features(
+    images: Tensor, scale: Tensor, layers: Sequence[Any], dense: nn.Linear, most_distinct: float
+) -> Tensor | None:
+    """ReLU convolutions and a ReLU dense layer, on uint8 `images` [B, H, W, C] times `scale`.
+
+    Returns None where more than the share `most_distinct` of the images' blocks are distinct.
+    """
+    count, height, width, channels = images.shape
+    stride = layers[0].stride[0]
+    if width * channels % 4 or stride * channels % 4:
+        return None
+    words, across = images.contiguous().numpy().reshape(count, height, -1), stride * channels // 4
+    blocks, grid = distinct(words.view(np.int32), stride, across, stride, across)
+    if len(blocks) > most_distinct * grid.size:
+        return None
+    table = torch.from_numpy(blocks.view(np.uint8).astype(np.float32)) * scale
+    for index, layer in enumerate(layers):
+        stride = layer.stride[0]
+        if index and stride > 1:  # a strided convolution is an unstrided one on blocks
+            blocks, grid = distinct(grid, stride, stride, stride, stride)
+            table = _rows(table, blocks).view(len(blocks), -1)
+        table, grid = _convolve(table, grid, layer)
+    return _dense(table, grid.reshape(count, -1), dense)
+
+
+def _convolve(table: Tensor, grid: np.ndarray, layer: Any) -> tuple[Tensor, np.ndarray]:
+    stride = layer.stride[0]
+    side = layer.kernel_size[0] // stride
+    windows, grid = distinct(grid, side, side, 1, 1)
+    weight = layer.weight.unflatten(3, (side, stride)).unflatten(2, (side, stride))
+    # What each block adds to an output, from each place in a window.
+    shares = table @ weight.permute(2, 4, 0, 3, 5, 1).reshape(-1, table.shape[1]).T
+    numbers = windows * side**2 + np.arange(side**2, dtype=np.int32)
+    return _relu_sum(shares.view(-1, layer.out_channels), layer.bias, numbers), grid
+
+
+def _dense(table: Tensor, grid: np.ndarray, layer: nn.Linear) -> Tensor:
+    if len(grid) >= _WORTH_SORTING:
+        members, edges, numbers = distinct_by_column(grid)
+        if len(members) < 0.7 * grid.size:
+            shares = _by_place(_rows(table, members), layer.weight, edges.tolist())
+            return _relu_sum(shares, layer.bias, numbers)
+    return torch.relu_(layer(_rows(table, grid).view(len(grid), -1)))
+
+
+class _Rows(torch.autograd.Function):
+    """table[numbers.ravel()]. The backward pass of `index_select` is slow on short rows."""
+
+    @staticmethod
+    def forward(ctx: Any, table: Tensor, numbers: np.ndarray) -> Tensor:
+        ctx.numbers, ctx.shape = numbers.reshape(-1, 1), table.shape
+        return table.index_select(0, torch.from_numpy(numbers.ravel()))
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, None]:
+        total = gradients[0].new_zeros(ctx.shape)
+        spread_rows(gradients[0].contiguous().numpy(), ctx.numbers, total.numpy())
+        return total, None
+
+
+class _ReluSum(torch.autograd.Function):
+    """out[i] = relu(bias + the sum of shares[numbers[i]])"""
+
+    @staticmethod
+    def forward(ctx: Any, shares: Tensor, bias: Tensor, numbers: np.ndarray) -> Tensor:
+        ctx.numbers, ctx.shape = numbers, shares.shape
+        out = bias.expand(len(numbers), -1).clone(memory_format=torch.contiguous_format)
+        sum_rows(shares.detach().numpy(), numbers, out.numpy())
+        ctx.save_for_backward(out)
+        return out
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, Tensor, None]:
+        gradient = torch.ops.aten.threshold_backward(gradients[0], *ctx.saved_tensors, 0)
+        total = gradient.new_zeros(ctx.shape)
+        spread_rows(gradient.contiguous().numpy(), ctx.numbers, total.numpy())
+        return total, gradient.sum(0), None
+
+
+class _ByPlace(torch.autograd.Function):
+    """Rows `edges[p]` to `edges[p + 1]`, times the columns of `weight` that read place p."""
+
+    @staticmethod
+    def forward(ctx: Any, rows: Tensor, weight: Tensor, edges: list[int]) -> Tensor:
+        ctx.spans = [slice(*pair) for pair in itertools.pairwise(edges)]
+        ctx.save_for_backward(rows, weight)
+        out = rows.new_empty((len(rows), len(weight)))
+        for span, columns in zip(ctx.spans, weight.chunk(len(ctx.spans), 1), strict=True):
+            torch.mm(rows[span], columns.T, out=out[span])
+        return out
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, Tensor, None]:
+        rows, weight = ctx.saved_tensors
+        of_rows, of_weight = torch.empty_like(rows), torch.empty_like(weight)
+        pieces = (matrix.chunk(len(ctx.spans), 1) for matrix in (weight, of_weight))
+        for span, columns, of_columns in zip(ctx.spans, *pieces, strict=True):
+            torch.mm(gradients[0][span], columns, out=of_rows[span])
+            torch.mm(gradients[0][span].T, rows[span], out=of_columns)
+        return of_rows, of_weight, None
+
+
+_rows: Callable[..., Tensor] = _Rows.apply
+_relu_sum: Callable[..., Tensor] = _ReluSum.apply
+_by_place: Callable[..., Tensor] = _ByPlace.apply

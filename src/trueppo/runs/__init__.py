@@ -1,0 +1,1 @@
+"""The run folder: its logs and checkpoints, and the `Run` that writes them."""

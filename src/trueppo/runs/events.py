@@ -1,0 +1,72 @@
+"""One TensorBoard event file, which a resumed run cuts back and goes on with."""
+
+import io
+import math
+import time
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+from tensorboard.compat.proto.event_pb2 import Event
+from tensorboard.compat.proto.summary_pb2 import HistogramProto, Summary
+from tensorboard.summary.writer.record_writer import RecordWriter
+
+from trueppo import storage
+from trueppo.storage import State
+
+_NAME = "events.out.tfevents.trueppo"
+_BINS = 40
+
+
+class EventLog:
+    def __init__(self, folder: Path) -> None:
+        self._path = folder / _NAME
+
+    def scalars(self, step: int, values: Mapping[str, float]) -> None:
+        known = {tag: value for tag, value in values.items() if math.isfinite(value)}
+        self._add(step, [Summary.Value(tag=k, simple_value=v) for k, v in known.items()])
+
+    def histograms(self, step: int, samples: Mapping[str, np.ndarray]) -> None:
+        finite = {tag: a[np.isfinite(a)].astype(np.float64) for tag, a in samples.items()}
+        values = [
+            Summary.Value(tag=f"histograms/{tag}", histo=_histogram(array))
+            for tag, array in finite.items()
+            if array.size
+        ]
+        self._add(step, values)
+
+    def _add(self, step: int, values: list[Summary.Value]) -> None:
+        records = io.BytesIO()
+        writer = RecordWriter(records)
+        if not self._size():
+            writer.write(Event(wall_time=time.time(), file_version="brain.Event:2").SerializeToString())
+        event = Event(wall_time=time.time(), step=step, summary=Summary(value=values))
+        writer.write(event.SerializeToString())
+        with storage.writing(self._path), self._path.open("ab") as file:
+            file.write(records.getvalue())
+
+    def _size(self) -> int:
+        return self._path.stat().st_size if self._path.exists() else 0
+
+    def state_dict(self) -> State:
+        return {"bytes": self._size()}
+
+    def load_state_dict(self, state: State) -> None:
+        if self._size() > state["bytes"]:
+            with storage.writing(self._path), self._path.open("r+b") as file:
+                file.truncate(state["bytes"])
+
+
+def _histogram(values: np.ndarray) -> HistogramProto:
+    low, high = values.min(), values.max()
+    margin = 1e-6 * max(abs(low), abs(high), 1e-6)  # so that equal values still have bins
+    counts, edges = np.histogram(values, _BINS, (low - margin, high + margin))
+    return HistogramProto(
+        min=low,
+        max=high,
+        num=len(values),
+        sum=values.sum(),
+        sum_squares=values @ values,
+        bucket_limit=edges[1:].tolist(),
+        bucket=counts.tolist(),
+    )

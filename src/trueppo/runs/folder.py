@@ -1,0 +1,115 @@
+"""The files of a run folder that describe it, and its checkpoints."""
+
+import json
+import logging
+import os
+import shlex
+from pathlib import Path
+from typing import Any
+
+import filelock
+import tomli_w
+
+from trueppo import storage
+from trueppo.config import Config
+from trueppo.config.files import read_settings
+from trueppo.config.settings import to_stored
+from trueppo.errors import ConfigError, FileError
+from trueppo.storage import State
+
+log = logging.getLogger(__name__)
+
+CONFIG, INFO, LOCK = "config.toml", "info.json", ".lock"
+AGENT, BEST = "agent.safetensors", "best.safetensors"
+CHECKPOINT, PREVIOUS = "checkpoint.safetensors", "checkpoint.previous.safetensors"
+_OF_A_RUN = (CONFIG, INFO, AGENT, BEST, CHECKPOINT, PREVIOUS, "progress.csv", "episodes.csv")
+
+
+def refuse_overwrite(path: Path) -> None:
+    if path.exists() and not path.is_dir():
+        raise ConfigError(f"{path} is a file. Give --out a new folder.")
+    if (path / INFO).exists():
+        raise ConfigError(
+            f"{path} already holds a run. Choose another --out, or go on with it: "
+            f"{resume_command(path)}"
+        )
+    for name in _OF_A_RUN:
+        if (path / name).exists():
+            raise ConfigError(
+                f"{path} already holds a {name}, which a run would replace. Choose another --out."
+            )
+
+
+def resume_command(path: Path) -> str:
+    return f"trueppo resume {shlex.quote(str(path))}"
+
+
+def lock(path: Path) -> filelock.BaseFileLock:
+    """The right to write. The system takes it back when its holder dies."""
+    held = filelock.FileLock(path / LOCK, thread_local=False)
+    with storage.writing(path):
+        path.mkdir(parents=True, exist_ok=True)
+        try:
+            held.acquire(blocking=False)
+        except filelock.Timeout:
+            raise ConfigError(
+                f"Another process is writing to {path}. Wait for it, or stop it first."
+            ) from None
+    return held
+
+
+def agent_file(path: str | os.PathLike[str]) -> Path:
+    path = Path(path).expanduser()
+    return path / AGENT if path.is_dir() else path
+
+
+def write_config(path: Path, env_name: str, config: Config) -> None:
+    text = tomli_w.dumps({"env": env_name, **to_stored(config)})
+    storage.write_atomically(path / CONFIG, text.encode())
+
+
+def read_config(path: Path) -> tuple[str, Config]:
+    """The name of a run's environment, and its settings."""
+    settings = {key.lower(): value for key, value in read_settings(path / CONFIG).items()}
+    if not isinstance(env_name := settings.pop("env", None), str):
+        raise FileError(f'{path / CONFIG} names no environment. Restore its line `env = "..."`.')
+    return env_name, Config().replace(**settings)
+
+
+def write_info(path: Path, info: dict[str, Any]) -> None:
+    storage.write_atomically(path / INFO, (json.dumps(info, indent=2) + "\n").encode())
+
+
+def read_info(path: Path) -> dict[str, Any]:
+    if not (path / INFO).is_file():
+        raise FileError(f"{path} is not a run folder: it has no {INFO}. Check the path.")
+    try:
+        info: dict[str, Any] = json.loads(storage.read_text(path / INFO, limit_mb=1))
+        version = int(info["format_version"])
+    except (ValueError, KeyError, TypeError, RecursionError, OverflowError):
+        raise FileError(
+            f"{path / INFO} is damaged, or is not trueppo's. Copy it again from where it came."
+        ) from None
+    storage.check_version(path / INFO, version)
+    return info
+
+
+def write_checkpoint(path: Path, state: State, latest_is_good: bool) -> None:
+    data = storage.encode_state("checkpoint", state)
+    storage.write_atomically(path / CHECKPOINT, data, path / PREVIOUS if latest_is_good else None)
+
+
+def read_checkpoint(path: Path) -> tuple[State, bool]:
+    """The newest whole checkpoint, and whether that is the latest one."""
+    try:
+        return storage.read_state(path / CHECKPOINT, "checkpoint"), True
+    except storage.NewerFormatError:
+        raise
+    except FileError as problem:
+        try:
+            state = storage.read_state(path / PREVIOUS, "checkpoint")
+        except FileError:
+            raise problem from None
+    how = "damaged" if (path / CHECKPOINT).exists() else "missing"
+    log.warning(f"{path / CHECKPOINT} is {how}. Going on from the previous one, {PREVIOUS}.")
+    return state, False

@@ -1,0 +1,82 @@
+"""From a run folder back to a trainer that goes on where it stopped."""
+
+import collections
+import logging
+from pathlib import Path
+from typing import Any
+
+from trueppo import machine, usercode
+from trueppo.config import Config
+from trueppo.config.settings import SETTINGS, overlay
+from trueppo.envs.source import EnvLike, EnvSource, resolve, resolve_stored
+from trueppo.errors import ConfigError, Error, FileError
+from trueppo.runs import folder, recorder
+from trueppo.storage import State
+from trueppo.training.trainer import Trainer
+
+log = logging.getLogger(__name__)
+
+_CODE = ("encoder", "extra_loss")
+CHANGEABLE = (
+    "stop_at",
+    *(name for name, field in SETTINGS.items() if field.metadata["group"] == "machine"),
+    *_CODE,
+    "env_kwargs",
+    "eval_env_kwargs",
+    "replay_on_resume",
+)
+
+
+def settings_for(
+    path: Path, state: State, env: EnvLike | None, changes: dict[str, Any]
+) -> tuple[EnvSource, Config, dict[str, Any]]:
+    """The environment, the settings, and what `auto` became before and can be again."""
+    changes = overlay({}, {name: value for name, value in changes.items() if value is not None})
+    for name in changes.keys() - set(CHANGEABLE):
+        raise ConfigError(
+            f"{name} cannot change on resume: that would be another run. Start one from this "
+            "agent with --init-from."
+        )
+    env_name, config = folder.read_config(path)
+    config = config.replace(**changes)
+    for name in _CODE:
+        if usercode.is_placeholder(getattr(config, name)):
+            raise ConfigError(
+                f"The run's {name} was the Python object {getattr(config, name)}, which a file "
+                f"cannot hold. Hand it in again with {name}=, or --{name.replace('_', '-')}."
+            )
+    source = resolve_stored(env_name, trusted=True) if env is None else resolve(env)
+
+    then = state["machine"]
+    possible = {
+        "threads": then["threads"] <= machine.cores(),
+        "precision": then["precision"] == "fp32" or machine.has_native_bf16(),
+        "engine": then["engine"] == "torch" or not {"device", "precision"} & changes.keys(),
+        "device": then["device"] == "cpu",
+    }
+    kept = {k: then[k] for k, can in possible.items() if can and getattr(config, k) == "auto"}
+    return source, config, kept
+
+
+def restore(trainer: Trainer, state: State, path: Path) -> None:
+    changed = recorder.differences(state["machine"], trainer)
+    if len(state["trainer"]["envs"]) != trainer.config.num_envs:
+        raise _misfit(path, f"it has {len(state['trainer']['envs'])} environments")
+    try:
+        trainer.load_state_dict(state["trainer"])
+    except (KeyError, ValueError, TypeError, RuntimeError) as error:
+        raise _misfit(path, str(error)) from None
+    fresh = trainer.load_episodes(state["trainer"], changed)
+    if trainer.index < trainer.config.iterations:
+        for reason, count in collections.Counter(fresh.values()).items():
+            log.warning(
+                f"This resume is not exact: {count} of {trainer.config.num_envs} environments "
+                f"start fresh episodes, because {reason}."
+            )
+
+
+def _misfit(path: Path, why: str) -> Error:
+    return FileError(
+        f"The checkpoint in {path} does not fit its settings or environment: {why}. Undo any "
+        f"change to {folder.CONFIG}, the spaces or the encoder."
+    )
