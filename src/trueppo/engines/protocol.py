@@ -102,7 +102,10 @@ class Engine(Protocol):
         """The scope of one rollout, in which weights do not change."""
 
     def act(self, t: int, memory: np.ndarray) -> np.ndarray:
-        """Fill step t's actions, logp and values from its obs and noise. Returns the memory."""
+        """Fill step t's actions and logp from its obs and noise, and return the next memory.
+
+        Its values are filled by the end of `acting`.
+        """
 
     def values(self, obs: Arrays, memory: np.ndarray) -> np.ndarray:
         """[B], for normalised observations."""

@@ -14,6 +14,15 @@ from trueppo.storage import State
 
 Allocate = Callable[[tuple[int, ...], Any], np.ndarray]
 MASK_NAME = "action_mask"
+OUTCOME = np.dtype(
+    [
+        ("reward", np.float64),
+        ("terminated", bool),
+        ("truncated", bool),  # never set together with `terminated`
+        ("valid", bool),  # False where the next step is a filler, whose action is ignored
+    ],
+    align=True,
+)
 
 
 class Episode(NamedTuple):
@@ -46,11 +55,10 @@ class Buffers:
         self.obs = {k: allocate((count, *shape), dtype) for k, (shape, dtype) in shapes.items()}
         # Where `truncated`, the last observation of the episode that was cut.
         self.final_obs = {k: allocate(v.shape, v.dtype) for k, v in self.obs.items()}
-        self.reward = allocate((count,), np.float64)
-        self.terminated = allocate((count,), bool)
-        self.truncated = allocate((count,), bool)  # never set together with `terminated`
-        # False where the next step is a filler, whose action is ignored.
-        self.valid = allocate((count,), bool)
+        # One block, so that a step's outcome is copied in one go.
+        self.outcome = allocate((count,), OUTCOME)
+        self.reward, self.valid = self.outcome["reward"], self.outcome["valid"]
+        self.terminated, self.truncated = self.outcome["terminated"], self.outcome["truncated"]
         self.valid[:] = True
         self.obs[MASK][:] = self.final_obs[MASK][:] = True
 

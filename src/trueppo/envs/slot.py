@@ -1,5 +1,7 @@
 """One environment in its row of the vector: stepped, checked, scored and reset."""
 
+import functools
+import struct
 from collections.abc import Callable
 from typing import Any
 
@@ -19,6 +21,7 @@ from trueppo.envs.spaces.actions import ActionLayout
 from trueppo.envs.spaces.observations import MASK, BadValue, ObservationLayout
 from trueppo.errors import EnvError
 
+_FLOATS = (float, np.float64)
 _NEW_API = (
     "Use the Gymnasium API: reset(seed=None, options=None) returns (observation, info), and "
     "step returns (observation, reward, terminated, truncated, info)."
@@ -42,6 +45,8 @@ class Slot:
         self.seeds = seeds
         self.time_limit = time_limit
         self.row = {key: array[index] for key, array in buffers.obs.items()}
+        outcome = buffers.outcome[index : index + 1].view(np.uint8).data
+        self._write_outcome = functools.partial(struct.Struct("d??").pack_into, outcome, 0)
         self.has_lives = isinstance(env, AtariEnv)
         self.find_mask: Callable[[Any, Any], Any] | None = None
         self.episode = -1
@@ -82,7 +87,9 @@ class Slot:
         truncated = not terminated and (truncated or self.length == self.time_limit)
         ended = terminated or truncated
         try:
-            reward = as_reward(reward)
+            reward = float(reward) if type(reward) in _FLOATS else as_reward(reward)
+            if reward - reward:  # NaN or infinite
+                as_reward(reward)
             self.observations.write(obs, self.row, False)
             if not ended and (self.find_mask or (info and MASK_NAME in info)):
                 self._write_mask(obs, info)
@@ -90,17 +97,18 @@ class Slot:
             raise self._error(str(problem), "Correct what its step returns.") from None
 
         self.score += reward
-        buffers, index = self.buffers, self.index
-        life_lost = self.has_lives and info["life_lost"]
-        buffers.reward[index] = info["action_reward"] if self.has_lives else reward
-        buffers.terminated[index] = terminated or life_lost
-        buffers.truncated[index] = truncated and not life_lost
+        if self.has_lives:
+            lost = info["life_lost"]
+            self._write_outcome(info["action_reward"], terminated or lost, truncated and not lost)
+        else:
+            self._write_outcome(reward, terminated, truncated)
         if not ended:
             return None
-        for key, array in self.row.items():
-            buffers.final_obs[key][index] = array
+        if truncated:
+            for key, array in self.row.items():
+                self.buffers.final_obs[key][self.index] = array
         logged = {} if self.has_lives else numbers_in(info or {})
-        episode = Episode(index, self.score, self.length, bool(terminated), logged)
+        episode = Episode(self.index, self.score, self.length, bool(terminated), logged)
         self.reset()
         return episode
 

@@ -77,7 +77,7 @@ class EnvSource:
         # Our own checks name the environment and field, and cost less than Gymnasium's.
         options = {"max_episode_steps": config.max_episode_steps, "disable_env_checker": True}
         try:
-            return gym.make(spec, **{**options, **kwargs})
+            return gym.make(dataclasses.replace(spec, order_enforce=False), **{**options, **kwargs})
         except (gym.error.DependencyNotInstalled, ImportError) as error:
             if not self.entry_point.startswith("gymnasium."):
                 raise

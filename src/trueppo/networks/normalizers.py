@@ -1,6 +1,8 @@
 """Running statistics that make an agent indifferent to its environment's units."""
 
+import functools
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -23,13 +25,16 @@ class ObservationNormalizer:
         self.clip = config.obs_clip or math.inf
         self.moments = np.zeros((3, layout.width))
 
-    def learn(self, vectors: np.ndarray, valid: np.ndarray, out: np.ndarray) -> None:
-        """Add the valid rows to the statistics, then write all rows, normalised, to `out`."""
-        _learn(self.moments, self.active, self.clip, vectors, valid, out)
+    def learner(self, vectors: np.ndarray, valid: np.ndarray) -> Callable[[np.ndarray], None]:
+        """A function that adds the valid rows, as they then are, to the statistics, and writes
+        all rows, normalised, to its argument."""
+        if not self.active.any():
+            return lambda out: out.__setitem__(..., vectors)
+        return functools.partial(_learn, self.moments, self.active, self.clip, vectors, valid)
 
     def apply(self, vectors: np.ndarray) -> np.ndarray:
         out = np.empty_like(vectors)
-        self.learn(vectors, np.zeros(len(vectors), bool), out)
+        self.learner(vectors, np.zeros(len(vectors), bool))(out)
         return out
 
     def mean_and_std(self) -> tuple[np.ndarray, np.ndarray]:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from trueppo.engines.protocol import Engine, Rollout
-from trueppo.envs.contract import Episode, VectorEnv
+from trueppo.envs.contract import OUTCOME, Episode, VectorEnv
 from trueppo.envs.spaces.observations import VECTOR, Arrays
 from trueppo.networks.heads import draw_noise
 from trueppo.networks.model import Model
@@ -30,8 +30,10 @@ class Collector:
         self._returns = np.zeros(envs.num_envs)
         # Where next_values is not the next row of values: (samples, observations, memory).
         self._tails: list[tuple[np.ndarray, Arrays, np.ndarray]] = []
-        steps = range(len(rollout.logp))
-        self._actions = [{key: array[t] for key, array in rollout.actions.items()} for t in steps]
+        self._steps = [
+            (vectors, {key: array[t] for key, array in rollout.actions.items()})
+            for t, vectors in enumerate(rollout.obs[VECTOR])
+        ]
 
     def collect(self) -> list[Episode]:
         """Fill the rollout as far as `next_values`. Returns the episodes that ended."""
@@ -59,30 +61,32 @@ class Collector:
         return [episode._replace(global_step=reached[t]) for t, episode in ended_at]
 
     def _step_all(self) -> list[tuple[int, Episode]]:
-        rollout, envs, buffers = self._rollout, self._envs, self._envs.buffers
-        normalize, act = self._model.obs_normalizer.learn, self._engine.act
-        vector, vectors = buffers.obs[VECTOR], rollout.obs[VECTOR]
+        """The hot loop. Against a cheap environment, every NumPy call in it shows."""
+        rollout, buffers = self._rollout, self._envs.buffers
+        normalize = self._model.obs_normalizer.learner(buffers.obs[VECTOR], buffers.valid)
+        act, step, outcome = self._engine.act, self._envs.step, buffers.outcome.view(np.uint8)
         others = [(rollout.obs[key], buffers.obs[key]) for key in rollout.obs if key != VECTOR]
-        remembers, ended_at = self._memory.size > 0, []
-        for t, actions in enumerate(self._actions):
-            normalize(vector, buffers.valid, vectors[t])
+        remembers, ended_at, outcomes = self._memory.size > 0, [], []
+        rollout.valid[0] = buffers.valid
+        for t, (vectors, actions) in enumerate(self._steps):
+            normalize(vectors)
             for stored, latest in others:
                 stored[t] = latest
-            rollout.valid[t] = buffers.valid
             if remembers:
                 if t:
                     self._memory[buffers.terminated | buffers.truncated] = 0
                 rollout.memory[t] = self._memory
             self._memory = act(t, self._memory)
+            episodes = step(actions)
+            outcomes.append(outcome.tobytes())
+            if episodes:
+                ended_at += [(t, episode) for episode in episodes]
+                if not all(episode.terminated for episode in episodes):
+                    self._keep_tail(t, buffers.final_obs, buffers.truncated)
 
-            episodes = envs.step(actions)
-            rollout.raw_rewards[t] = buffers.reward
-            rollout.terminated[t] = buffers.terminated
-            rollout.truncated[t] = buffers.truncated
-            for episode in episodes:
-                ended_at.append((t, episode))
-            if episodes and not all(episode.terminated for episode in episodes):
-                self._keep_tail(t, buffers.final_obs, buffers.truncated)
+        results = np.frombuffer(b"".join(outcomes), OUTCOME).reshape(rollout.valid.shape)
+        rollout.raw_rewards[...], rollout.valid[1:] = results["reward"], results["valid"][:-1]
+        rollout.terminated[...], rollout.truncated[...] = results["terminated"], results["truncated"]
         return ended_at
 
     def _keep_tail(self, t: int, obs: Arrays, which: np.ndarray) -> None:

@@ -65,6 +65,13 @@ class ActionLayout:
         self.options = sum(self.counts)
         self.edges = np.cumsum([0, *self.counts])
         self._nested = isinstance(space, spaces.Dict | spaces.Tuple)
+        # The two commonest spaces skip the general path, which costs as much as a cheap step.
+        self._plain_choice = space == spaces.Discrete(max(self.options, 1))
+        self._plain_bounds = None
+        if isinstance(space, spaces.Box) and space.dtype == np.float32 and len(space.shape) == 1:
+            part = self.parts[0]
+            if part.scale is None or (self.distribution == "gaussian" and _is_unit(part)):
+                self._plain_bounds = (part.low.astype(np.float32), part.high.astype(np.float32))
 
     def _set_range(self, part: Part, scale_actions: bool) -> None:
         space, integer = part.space, part.space.dtype.kind != "f"
@@ -113,6 +120,11 @@ class ActionLayout:
 
     def decode(self, actions: Arrays) -> list[Any]:
         """One new action for each environment."""
+        if self._plain_choice:
+            return list(actions[DISCRETE].flat)
+        if self._plain_bounds is not None:
+            (low, high), rows = self._plain_bounds, actions[CONTINUOUS]
+            return [np.minimum(np.maximum(rows[i], low), high) for i in range(len(rows))]
         if not self._nested:
             return self._rows(self.parts[0], actions)
         columns = [self._rows(part, actions) for part in self.parts]
@@ -156,6 +168,10 @@ class ActionLayout:
         if flags is None or part.key == CONTINUOUS:
             return np.ones(sum(self.counts[part.columns]) if part.key == DISCRETE else 0, bool)
         return self._flatten_mask(flags)
+
+
+def _is_unit(part: Part) -> bool:
+    return bool(np.all(part.scale == 1) and np.all(part.centre == 0))
 
 
 def _is_discrete(space: Any) -> bool:

@@ -107,7 +107,7 @@ class ObservationLayout:
                 f"past the limit of {_WIDEST_VECTOR:,}. Declare large counts as a Box."
             )
         plain = self.stack == 1 and isinstance(space, spaces.Box) and len(space.shape) == 1
-        self._plain_shape = space.shape if plain else None
+        self._plain_shape = space.shape if plain and self.width <= 128 else None
 
     def _find_fields(self, config: Config) -> list[Field]:
         found = list(tree.leaves(self.space))
@@ -182,13 +182,14 @@ class ObservationLayout:
     def write(self, obs: Any, row: Mapping[str, np.ndarray], new_episode: bool) -> None:
         """Copy one observation into `row`, on top of the frames that are stacked there."""
         if type(obs) is np.ndarray and obs.shape == self._plain_shape and obs.dtype.kind == "f":
-            row[VECTOR][:] = obs
+            vector = row[VECTOR]
+            vector[...] = obs
+            if math.isfinite(sum(vector.tolist())):  # on a short vector, far quicker than NumPy
+                return
         else:
             for field in self.fields:
                 self.write_field(field, field.read(obs), row, new_episode)
-        # Searching the bytes takes a third of the time of `.all()`, at every step of a run.
-        if b"\0" in np.isfinite(row[VECTOR]).tobytes() or self.images:
-            self.check_finite(row)
+        self.check_finite(row)
 
     def write_field(
         self, field: Field, value: np.ndarray, row: Mapping[str, np.ndarray], new_episode: bool

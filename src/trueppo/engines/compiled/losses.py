@@ -1,0 +1,79 @@
+"""The formulas of `trueppo.maths`, each with its derivative. An unset bound is infinite."""
+
+import math
+
+import numpy as np
+
+from trueppo.jit import kernel
+
+
+@kernel
+def normalize_advantages(advantages: np.ndarray, epsilon: float, unbiased: bool) -> None:
+    count = len(advantages)
+    if count > 1:
+        mean, squares = advantages.sum() / count, 0.0
+        for b in range(count):
+            squares += (advantages[b] - mean) ** 2
+        scale = 1 / (math.sqrt(squares / (count - unbiased)) + epsilon)
+        for b in range(count):
+            advantages[b] = (advantages[b] - mean) * scale
+
+
+@kernel
+def policy_loss(
+    ratios: np.ndarray, advantages: np.ndarray, clip: float, dual_clip: float
+) -> tuple[float, np.ndarray]:
+    """The loss, and its derivative by each logp."""
+    total, by_logp = 0.0, np.zeros(len(ratios))
+    for b in range(len(ratios)):
+        unclipped = ratios[b] * advantages[b]
+        objective = min(unclipped, min(max(ratios[b], 1 - clip), 1 + clip) * advantages[b])
+        if advantages[b] < 0:
+            objective = max(objective, dual_clip * advantages[b])
+        if objective == unclipped:
+            by_logp[b] = -unclipped / len(ratios)
+        total -= objective
+    return total / len(ratios), by_logp
+
+
+@kernel
+def value_loss(
+    values: np.ndarray,
+    old_values: np.ndarray,
+    targets: np.ndarray,
+    value_clip: float,
+    takes_max: bool,
+    value_coef: float,
+) -> tuple[float, np.ndarray]:
+    """The loss, and the derivative of `value_coef` times it by each value, as [1, B]."""
+    total, errors = 0.0, np.zeros((1, len(values)), np.float32)
+    for b in range(len(values)):
+        value = np.float64(values[b])
+        chosen = min(max(value, old_values[b] - value_clip), old_values[b] + value_clip)
+        if takes_max and abs(value - targets[b]) > abs(chosen - targets[b]):
+            chosen = value
+        if chosen == value:
+            errors[0, b] = value_coef * (value - targets[b]) / len(values)
+        total += 0.5 * (chosen - targets[b]) ** 2
+    return total / len(values), errors
+
+
+@kernel
+def approx_kl(log_ratios: np.ndarray, ratios: np.ndarray, estimator: int) -> float:
+    """`estimator` is 1, 2 or 3."""
+    total = 0.0
+    for b in range(len(ratios)):
+        x = log_ratios[b]
+        total += -x if estimator == 1 else 0.5 * x * x if estimator == 2 else ratios[b] - 1 - x
+    return total / len(ratios)
+
+
+@kernel
+def ratio_measures(ratios: np.ndarray, clip: float) -> tuple[float, float, float]:
+    """The clip fraction, the mean ratio, and the largest |ratio - 1|."""
+    clipped, total, largest = 0, 0.0, 0.0
+    for ratio in ratios:
+        clipped += abs(ratio - 1) > clip
+        total += ratio
+        largest = max(largest, abs(ratio - 1))
+    return clipped / len(ratios), total / len(ratios), largest

@@ -1,0 +1,148 @@
+"""Categorical choices and Gaussian numbers, as in `networks/heads.py`.
+
+`outputs` [units, B] is the policy's last layer: the logits of each choice, which begin at
+`edges`, and then the means. `samples` are the rollout's rows that its columns stand for.
+"""
+
+import math
+
+import numpy as np
+
+from trueppo.engines.compiled import mlp
+from trueppo.jit import kernel
+
+_MASKED_LOGIT = np.float32(-1e9)
+_HALF_LOG_TAU = 0.5 * math.log(math.tau)
+
+
+@kernel
+def log_softmax(
+    outputs: np.ndarray, edges: np.ndarray, masks: np.ndarray, samples: np.ndarray
+) -> np.ndarray:
+    """Turn the logits into log-probabilities, in place. Returns the probabilities."""
+    chances = np.empty((edges[-1], len(samples)), np.float32)
+    for choice in range(len(edges) - 1):
+        options = range(edges[choice], edges[choice + 1])
+        for b in range(len(samples)):
+            top, total = np.float32(-np.inf), np.float32(0)
+            for option in options:
+                if masks.size and not masks[samples[b], option]:
+                    outputs[option, b] = _MASKED_LOGIT
+                top = max(top, outputs[option, b])
+            for option in options:
+                outputs[option, b] -= top
+                chances[option, b] = np.exp(outputs[option, b])
+                total += chances[option, b]
+            log_total = np.log(total)
+            for option in options:
+                outputs[option, b] -= log_total
+                chances[option, b] /= total
+    return chances
+
+
+@kernel
+def log_probability(
+    outputs: np.ndarray,
+    log_std: np.ndarray,
+    edges: np.ndarray,
+    discrete: np.ndarray,
+    continuous: np.ndarray,
+    samples: np.ndarray,
+) -> np.ndarray:
+    """[B], after `log_softmax`."""
+    logp = np.zeros(len(samples))
+    for choice in range(len(edges) - 1):
+        for b in range(len(samples)):
+            logp[b] += outputs[edges[choice] + discrete[samples[b], choice], b]
+    for i in range(len(log_std)):
+        means, inverse = outputs[edges[-1] + i], math.exp(-np.float64(log_std[i]))
+        for b in range(len(samples)):
+            z = (continuous[samples[b], i] - means[b]) * inverse
+            logp[b] -= 0.5 * z * z + log_std[i] + _HALF_LOG_TAU
+    return logp
+
+
+@kernel
+def choice_errors(
+    outputs: np.ndarray,
+    chances: np.ndarray,
+    edges: np.ndarray,
+    discrete: np.ndarray,
+    samples: np.ndarray,
+    by_logp: np.ndarray,
+    entropy_coef: float,
+    errors: np.ndarray,
+) -> float:
+    """The loss's derivative by each logit, given that by each logp. Returns the mean entropy."""
+    total, weight = 0.0, entropy_coef / len(samples)
+    for choice in range(len(edges) - 1):
+        options = range(edges[choice], edges[choice + 1])
+        for b in range(len(samples)):
+            entropy = 0.0
+            for option in options:
+                entropy -= chances[option, b] * outputs[option, b]
+            for option in options:
+                bonus = weight * (outputs[option, b] + entropy)
+                errors[option, b] = chances[option, b] * (bonus - by_logp[b])
+            errors[edges[choice] + discrete[samples[b], choice], b] += by_logp[b]
+            total += entropy
+    return total / len(samples)
+
+
+@kernel
+def gaussian_errors(
+    means: np.ndarray,
+    log_std: np.ndarray,
+    continuous: np.ndarray,
+    samples: np.ndarray,
+    by_logp: np.ndarray,
+    entropy_coef: float,
+    errors: np.ndarray,
+    of_log_std: np.ndarray,
+) -> float:
+    """As `choice_errors`, for the means and the log std."""
+    entropy = 0.0
+    for i in range(len(log_std)):
+        inverse, total = math.exp(-np.float64(log_std[i])), -entropy_coef
+        for b in range(len(samples)):
+            z = (continuous[samples[b], i] - means[i, b]) * inverse
+            errors[i, b] = by_logp[b] * z * inverse
+            total += by_logp[b] * (z * z - 1)
+        of_log_std[i] = total
+        entropy += log_std[i] + 0.5 + _HALF_LOG_TAU
+    return entropy
+
+
+@kernel
+def act(
+    flat: np.ndarray,
+    layers: np.ndarray,
+    log_std: np.ndarray,
+    edges: np.ndarray,
+    obs: np.ndarray,
+    masks: np.ndarray,
+    noise: np.ndarray,
+    discrete: np.ndarray,
+    continuous: np.ndarray,
+    logp: np.ndarray,
+    first: int,
+    count: int,
+) -> None:
+    """Sample the actions of `count` rows from `first` on. `layers` end with the policy's head."""
+    samples = np.arange(first, first + count)
+    outputs = mlp.forward(flat, layers, mlp.gather(obs, samples))[-1]
+    log_softmax(outputs, edges, masks, samples)
+    for b in range(count):
+        row = first + b
+        for choice in range(len(edges) - 1):  # the Gumbel-max trick
+            best = edges[choice]
+            for option in range(best + 1, edges[choice + 1]):
+                if outputs[option, b] + noise[row, option] > outputs[best, b] + noise[row, best]:
+                    best = option
+            discrete[row, choice] = best - edges[choice]
+        for i in range(len(log_std)):
+            unit = edges[-1] + i
+            continuous[row, i] = outputs[unit, b] + np.exp(log_std[i]) * noise[row, unit]
+    found = log_probability(outputs, log_std, edges, discrete, continuous, samples)
+    for b in range(count):
+        logp[first + b] = found[b]
