@@ -6,6 +6,7 @@ learner needs besides is in `info`: `life_lost`, and `action_reward`, which leav
 won while the loop itself pressed the buttons.
 """
 
+import math
 from typing import Any
 
 import gymnasium as gym
@@ -51,6 +52,12 @@ class AtariEnv(gym.Env[np.ndarray, Any]):
         self.action_space = gym.spaces.Discrete(len(self._buttons))
         self._stack = np.zeros(shape, np.uint8)
         self._screen, self._earlier_screen = np.zeros((2, *self.ale.getScreenDims(), 3), np.uint8)
+        # Bands of rows that resize independently. Only an exact ratio, such as 5 to 2, allows it.
+        height, width = self.ale.getScreenDims()
+        bands = math.gcd(height, config.frame_size)
+        bands = bands if config.frame_size // bands in (1, 2) else 1
+        self._grey_bands = np.zeros((bands, height * width // bands), np.uint8)
+        self._small_bands = np.zeros((bands, config.frame_size**2 // bands), np.uint8)
         self._lives = 0
         self._held = _NOOP
         self._unreported = 0.0  # points won since `step` last returned
@@ -133,9 +140,16 @@ class AtariEnv(gym.Env[np.ndarray, Any]):
         self._stack[..., -1] = frame
 
     def _small_frame(self) -> Any:
+        """Resizing is slow, and most of the screen has not changed: only the rest is done."""
         cv2, size = self._cv2, self._config.frame_size
-        grey = cv2.cvtColor(self._screen, cv2.COLOR_RGB2GRAY)
-        return cv2.resize(grey, (size, size), interpolation=cv2.INTER_AREA)
+        grey = cv2.cvtColor(self._screen, cv2.COLOR_RGB2GRAY).reshape(self._grey_bands.shape)
+        changed = (grey != self._grey_bands).any(axis=1).nonzero()[0]
+        if len(changed):
+            shape = (size, size * len(changed) // len(grey))
+            rows = grey[changed].reshape(-1, self._screen.shape[1])
+            small = cv2.resize(rows, shape, interpolation=cv2.INTER_AREA)
+            self._grey_bands, self._small_bands[changed] = grey, small.reshape(len(changed), -1)
+        return self._small_bands.reshape(size, size)
 
     def state_dict(self) -> State:
         emulator = self.ale.cloneState(include_rng=True).serialize()

@@ -58,8 +58,8 @@ def _dense(table: Tensor, grid: np.ndarray, layer: nn.Linear) -> Tensor:
     if len(grid) >= _WORTH_SORTING:
         members, edges, numbers = distinct_by_column(grid)
         if len(members) < 0.7 * grid.size:
-            shares = _by_place(_rows(table, members), layer.weight, edges.tolist())
-            return _relu_sum(shares, layer.bias, numbers)
+            rows = _rows(table, members)
+            return _by_place(rows, layer.weight, layer.bias, edges.tolist(), numbers)
     return torch.relu_(layer(_rows(table, grid).view(len(grid), -1)))
 
 
@@ -98,26 +98,35 @@ class _ReluSum(torch.autograd.Function):
 
 
 class _ByPlace(torch.autograd.Function):
-    """Rows `edges[p]` to `edges[p + 1]`, times the columns of `weight` that read place p."""
+    """A ReLU dense layer. Rows `edges[p]` to `edges[p + 1]` are the distinct inputs at place p."""
 
     @staticmethod
-    def forward(ctx: Any, rows: Tensor, weight: Tensor, edges: list[int]) -> Tensor:
-        ctx.spans = [slice(*pair) for pair in itertools.pairwise(edges)]
-        ctx.save_for_backward(rows, weight)
-        out = rows.new_empty((len(rows), len(weight)))
+    def forward(
+        ctx: Any, rows: Tensor, weight: Tensor, bias: Tensor, edges: list[int], numbers: np.ndarray
+    ) -> Tensor:
+        ctx.spans, ctx.numbers = [slice(*pair) for pair in itertools.pairwise(edges)], numbers
+        shares = rows.new_empty((len(rows), len(weight)))
         for span, columns in zip(ctx.spans, weight.chunk(len(ctx.spans), 1), strict=True):
-            torch.mm(rows[span], columns.T, out=out[span])
+            torch.mm(rows[span], columns.T, out=shares[span])
+        out = _relu_sum(shares, bias, numbers)
+        ctx.save_for_backward(rows, weight, out)
         return out
 
     @staticmethod
-    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, Tensor, None]:
-        rows, weight = ctx.saved_tensors
-        of_rows, of_weight = torch.empty_like(rows), torch.empty_like(weight)
-        pieces = (matrix.chunk(len(ctx.spans), 1) for matrix in (weight, of_weight))
+    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
+        rows, weight, out = ctx.saved_tensors
+        gradient = torch.ops.aten.threshold_backward(gradients[0], out, 0)
+        # Often over half of the units are silent on a whole minibatch, and have no gradient.
+        live = out.any(0).nonzero().squeeze(1)
+        of_shares, live_weight = rows.new_zeros((len(rows), len(live))), weight.index_select(0, live)
+        spread_rows(gradient.index_select(1, live).numpy(), ctx.numbers, of_shares.numpy())
+        of_rows, of_live = torch.empty_like(rows), torch.empty_like(live_weight)
+        pieces = (matrix.chunk(len(ctx.spans), 1) for matrix in (live_weight, of_live))
         for span, columns, of_columns in zip(ctx.spans, *pieces, strict=True):
-            torch.mm(gradients[0][span], columns, out=of_rows[span])
-            torch.mm(gradients[0][span].T, rows[span], out=of_columns)
-        return of_rows, of_weight, None
+            torch.mm(of_shares[span], columns, out=of_rows[span])
+            torch.mm(of_shares[span].T, rows[span], out=of_columns)
+        of_weight = torch.zeros_like(weight).index_copy_(0, live, of_live)
+        return of_rows, of_weight, gradient.sum(0), None, None
 
 
 _rows: Callable[..., Tensor] = _Rows.apply

@@ -1,0 +1,54 @@
+import numpy as np
+import pytest
+import torch
+
+from trueppo import Config
+from trueppo.envs.atari import AtariEnv
+from trueppo.networks import patches
+from trueppo.networks.images import ConvNet
+
+
+def plain(network, images):
+    """The same network in nothing but PyTorch's own layers."""
+    x = images.permute(0, 3, 1, 2) / 255
+    for convolution in network.convolutions:
+        x = convolution(x).relu()
+    return network.dense(x.permute(0, 2, 3, 1).flatten(1)).relu()
+
+
+def assert_same_with_gradients(network, found, expected):
+    torch.testing.assert_close(found, expected, atol=1e-5, rtol=1e-5)
+    weights = torch.randn(found.shape, generator=torch.Generator().manual_seed(0))
+    ours, theirs = (
+        torch.autograd.grad((out * weights).sum(), list(network.parameters()))
+        for out in (found, expected)
+    )
+    for our, their in zip(ours, theirs, strict=True):
+        assert (our - their).norm() <= 1e-3 * their.norm()
+
+
+@pytest.mark.parametrize(
+    ("kind", "size", "stack", "count"),
+    [("nature", 84, 4, 80), ("nature", 84, 1, 3), ("nature-small", 42, 4, 64), ("nature", 47, 4, 1)],
+)
+def test_distinct_patches_give_the_dense_networks_outputs_and_gradients(kind, size, stack, count):
+    config = Config(frame_size=size, frame_stack=stack)
+    game = AtariEnv("breakout", config)
+    game.reset(seed=0)
+    images = torch.tensor(np.array([game.step(1 + step // 5 % 3)[0] for step in range(count)]))
+    torch.manual_seed(0)
+    network = ConvNet((size, size, stack), np.uint8, kind, config)
+    network.dense.bias.data[::2] = -100  # silent units take a path of their own
+    layers = (network.pixels.scale, list(network.convolutions), network.dense)
+    found = patches.features(images, *layers, most_distinct=1)
+    assert_same_with_gradients(network, found, plain(network, images))
+
+
+@pytest.mark.parametrize("shape", [(84, 84, 4), (37, 41, 3)])
+def test_noise_takes_the_dense_path_with_the_same_result(shape):
+    torch.manual_seed(0)
+    images = torch.randint(0, 256, (4, *shape), dtype=torch.uint8)
+    network = ConvNet(shape, np.uint8, "nature", Config())
+    layers = (network.pixels.scale, list(network.convolutions), network.dense)
+    assert patches.features(images, *layers, most_distinct=0.5) is None
+    assert_same_with_gradients(network, network(images), plain(network, images))
