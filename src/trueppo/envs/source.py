@@ -44,7 +44,8 @@ class EnvSource:
         known = (v for k, v in _PRESETS.items() if f"gymnasium.envs{k}" in self.entry_point)
         return "atari" if self.game else next(known, "default")
 
-    def make(self, config: Config, **extra: Any) -> gym.Env[Any, Any]:
+    def make(self, config: Config, rendered: bool = False, **extra: Any) -> gym.Env[Any, Any]:
+        """`rendered` asks for RGB pictures, where the environment takes a `render_mode`."""
         kwargs = {**config.env_kwargs, **extra}
         for key, value in kwargs.items():
             if isinstance(value, str) and value == LOST_ARGUMENT:
@@ -59,10 +60,14 @@ class EnvSource:
                     "sticky_actions and full_action_space."
                 )
             return AtariEnv(games.rom_id(self.game), config, **kwargs)
+        drawing = {"render_mode": "rgb_array"} if rendered else {}
         if self.spec:
-            return self._make_registered(self.spec, config, kwargs)
+            return self._make_registered(self.spec, config, kwargs | drawing)
         factory = self.factory or usercode.import_object(self.name)
-        _check_arguments(self.name, factory, kwargs)
+        if rendered and _misfit(factory, kwargs | drawing) is None:
+            kwargs |= drawing
+        if misfit := _misfit(factory, kwargs):
+            raise ConfigError(f"Cannot call {self.name}: {misfit}. Correct env_kwargs.")
         env = factory(**kwargs)
         if not isinstance(env, gym.Env):
             raise ConfigError(
@@ -165,13 +170,14 @@ def _latest_version(name: str, known: dict[str, Any]) -> Any:
     return max(versions, key=lambda spec: spec.version or 0, default=None)
 
 
-def _check_arguments(name: str, factory: Any, kwargs: dict[str, Any]) -> None:
+def _misfit(factory: Any, kwargs: dict[str, Any]) -> str | None:
     try:
         inspect.signature(factory).bind(**kwargs)
     except TypeError as error:
-        raise ConfigError(f"Cannot call {name}: {error}. Correct env_kwargs.") from None
+        return str(error)
     except ValueError:  # it has no signature to read
         pass
+    return None
 
 
 def _file_safe(name: str) -> str:

@@ -103,14 +103,14 @@ class ConvNet(nn.Module):
         weight = (layer.weight * self.pixels.scale).permute(0, 2, 3, 1)
         device = images.device.type
         half = device != "meta" and torch.is_autocast_enabled(device)
-        if images.is_cpu and not half:  # NumPy converts bytes several times faster
-            x = torch.from_numpy(images.numpy().astype(np.float32, copy=False))
+        if images.is_cpu and images.dtype == torch.uint8 and not half:  # NumPy converts bytes several times faster
+            x = torch.from_numpy(images.numpy().astype(np.float32))
         else:
             x = images.to(torch.bfloat16 if half else torch.float32)
         stride = across = layer.stride[0]
         if x.shape[2] % stride == 0 and weight.shape[2] % stride == 0:
             # Reading neighbouring pixels as channels gives the same sums, and fills vector units.
-            x, weight = (t.reshape(*t.shape[:2], -1, stride * t.shape[3]) for t in (x, weight))
+            x, weight = (t.unflatten(2, (-1, stride)).flatten(3) for t in (x, weight))
             across = 1
         x, weight = x.permute(0, 3, 1, 2), weight.permute(0, 3, 1, 2)
         return functional.conv2d(x, weight, layer.bias, (stride, across))

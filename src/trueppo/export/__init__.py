@@ -1,0 +1,1 @@
+"""An agent in other forms: an ONNX graph, a video."""

@@ -1,0 +1,133 @@
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from gymnasium import spaces
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import trueppo
+from tests.probes import Anything
+from trueppo import Config, Run
+from trueppo.engines.adam import AdamState
+from trueppo.engines.compiled import mlp
+from trueppo.engines.protocol import Epoch
+from trueppo.engines.torch_engine import TorchEngine
+
+CHOICES = {
+    "hidden_sizes": st.lists(st.integers(1, 20), max_size=3),
+    "activation": st.sampled_from(["tanh", "relu"]),
+    "weight_init": st.sampled_from(["orthogonal", "pytorch"]),
+    "num_envs": st.integers(1, 6),
+    "value_clip": st.sampled_from([None, 0.05]),
+    "value_clip_mode": st.sampled_from(["max", "clipped"]),
+    "dual_clip": st.sampled_from([None, 1.3]),
+    "value_coef": st.floats(0.1, 2),
+    "entropy_coef": st.floats(0, 0.5),
+    "max_grad_norm": st.sampled_from([None, 0.1, 100]),
+    "kl_estimator": st.sampled_from(["k1", "k2", "k3"]),
+    "normalize_advantages": st.sampled_from(["minibatch", "off"]),
+    "advantage_std": st.sampled_from(["biased", "unbiased"]),
+    "adam_style": st.sampled_from(["pytorch", "tensorflow"]),
+    "log_std_init": st.floats(-1, 1),
+}
+CRITICS = [{"shared_encoder": True}, {}, {"critic_only_keys": "b"}, {"value_learning_rate": 1}]
+
+
+@settings(max_examples=120)
+@given(
+    options=st.fixed_dictionaries(CHOICES),
+    critic=st.sampled_from(CRITICS),
+    counts=st.lists(st.integers(2, 4), max_size=3),
+    numbers=st.integers(0, 3),
+    masked=st.booleans(),
+    minibatch=st.integers(1, 12),
+    kl_limit=st.sampled_from([np.inf, 0.05]),
+    seed=st.integers(0, 999),
+)
+def test_the_compiled_engine_matches_autograd(
+    options, critic, counts, numbers, masked, minibatch, kl_limit, seed
+):
+    parts = [spaces.Discrete(count) for count in counts]
+    parts += [spaces.Box(-1, 1, (numbers or 1,))] if numbers or not counts else []
+    observed = spaces.Dict(a=spaces.Box(-2, 2, (3,)), b=spaces.Discrete(3))
+    config = Config(**options, **critic, rollout_steps=6, engine="compiled", seed=seed)
+    config = config.replace(epochs=1, adam_epsilon=1e-3, learning_rate=0.01)
+    env = Anything(observed, spaces.Tuple(parts), sum(counts) * masked)
+    with Run(env, config) as run:
+        trainer = run._trainer
+        next(run)  # so that Adam has a past
+        trainer.collector.collect()
+    model, rollout, flat = trainer.model, trainer.rollout, trainer.model.network.flat
+    reference = TorchEngine(model, rollout, AdamState(model.network, config), 1, bf16=False)
+    reference._adam.load_state_dict(trainer.adam.state_dict())
+
+    acted = [array.copy() for array in (*rollout.actions.values(), rollout.logp, rollout.values)]
+    with reference.acting():
+        for t in range(6):
+            reference.act(t, rollout.memory[t])
+    for ours, theirs in zip(acted, (*rollout.actions.values(), rollout.logp, rollout.values), strict=True):
+        np.testing.assert_allclose(ours, theirs, atol=1e-5, rtol=1e-5)
+
+    random = np.random.default_rng(seed)
+    for array in (rollout.logp, rollout.values, rollout.targets):  # far enough for every clip
+        array += random.normal(0, 0.3, array.shape).astype(np.float32)
+    advantages = random.normal(size=rollout.logp.size).astype(np.float32)
+    order = random.permutation(len(advantages))
+    bounds = np.append(np.arange(0, len(order), minibatch), len(order))[:5]
+    for part in ["policy", "value"] if "value_learning_rate" in critic else ["both"]:
+        start, results = flat.clone(), []
+        for engine in (trainer.engine, reference):
+            flat.copy_(start)
+            engine.load_targets(advantages)
+            result = engine.run_epoch(Epoch(part, order, bounds, 1, 1e-3, 0.2, kl_limit))
+            results.append((result.stopped, result.statistics, flat.numpy().copy()))
+        (our_stop, *ours), (their_stop, *theirs) = results
+        assert our_stop == their_stop
+        np.testing.assert_allclose(ours[0], theirs[0], atol=2e-5, rtol=2e-4)
+        np.testing.assert_allclose(ours[1], theirs[1], atol=2e-6)
+        assert trainer.adam.steps == reference._adam.steps
+        if not our_stop:
+            span = trainer.adam.span(part)
+            gradient = trainer.engine._network.gradient[span]
+            scale = min(1, (config.max_grad_norm or np.inf) / (np.linalg.norm(gradient) + 1e-6))
+            np.testing.assert_allclose(gradient * scale, reference._gradient[span], atol=2e-5, rtol=2e-4)
+
+
+def test_tanh_is_as_exact_as_float32_allows():
+    x = np.concatenate([np.linspace(-12, 12, 100_001), [1e-20, 1e30]]).astype(np.float32)
+    found = x.copy()
+    mlp.tanh(found)
+    np.testing.assert_allclose(found, np.tanh(x.astype(np.float64)), rtol=6e-7)
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [({"memory": "gru"}, "memory is gru"), ({"distribution": "beta"}, "distribution is beta")],
+)
+def test_auto_falls_back_and_asking_outright_says_why(options, cause):
+    with Run(Anything, Config(**options)) as run:
+        assert (run._trainer.choice.engine, run._trainer.choice.engine_reason) == ("torch", cause)
+    with pytest.raises(trueppo.Error, match=cause):
+        Run(Anything, Config(engine="compiled", **options))
+
+
+def test_kernels_compile_where_no_cache_can_be_written(tmp_path):
+    # A file in place of each cache folder stops even root.
+    package = Path(trueppo.__file__).parent
+    shutil.copytree(package, tmp_path / "trueppo", ignore=shutil.ignore_patterns("__pycache__"))
+    (tmp_path / "trueppo/engines/compiled/__pycache__").touch()
+    (tmp_path / "home").touch()
+    variables = {k: v for k, v in os.environ.items() if "CACHE" not in k}
+    program = (
+        "import numpy as np; from trueppo.engines.compiled import mlp; "
+        "x = np.ones(1, np.float32); mlp.tanh(x); print(mlp.__file__, x.round(4))"
+    )
+    printed = subprocess.check_output(
+        [sys.executable, "-c", program], cwd=tmp_path, env=variables | {"HOME": str(tmp_path / "home")}
+    )
+    assert str(tmp_path).encode() in printed and b"[0.7616]" in printed
