@@ -85,11 +85,15 @@ def build_peer(name: str, setup: str):
 
         envs = env_util.make_vec_env(cartpole_without_velocity, 8, seed=1)
         network = {"lstm_hidden_size": 64}
-        return RecurrentPPO("MlpLstmPolicy", envs, 3e-4, 128, 256, 4, policy_kwargs=network, device="cpu")
+        return RecurrentPPO(
+            "MlpLstmPolicy", envs, 3e-4, 128, 256, 4, policy_kwargs=network, device="cpu"
+        )
     kind = vec_env.SubprocVecEnv if "subprocesses" in setup else vec_env.DummyVecEnv
     games = env_util.make_atari_env("ale_py:PongNoFrameskip-v4", 8, seed=1, vec_env_cls=kind)
     clips = {"clip_range": 0.1, "clip_range_vf": 0.1, "ent_coef": 0.01, "vf_coef": 0.25}
-    return PPO("CnnPolicy", vec_env.VecFrameStack(games, 4), 2.5e-4, 128, 256, 4, **clips, device="cpu")
+    return PPO(
+        "CnnPolicy", vec_env.VecFrameStack(games, 4), 2.5e-4, 128, 256, 4, **clips, device="cpu"
+    )
 
 
 def time_peer(name: str, setup: str) -> dict:
@@ -128,7 +132,9 @@ def measure(name: str, side: str, setup: str, late: str | None) -> dict:
     command = [sys.executable, "-m", "benchmarks.speed", name, "--one", side, setup]
     started, peak = time.time(), 0.0
     with tempfile.TemporaryFile("w+") as output:
-        child = psutil.Popen(command + (["--late", late] if late else []), stdout=output, stderr=output)
+        child = psutil.Popen(
+            command + (["--late", late] if late else []), stdout=output, stderr=output
+        )
         while child.poll() is None:
             peak = max(peak, resident_mb(child))
             time.sleep(0.5)
@@ -137,7 +143,11 @@ def measure(name: str, side: str, setup: str, late: str | None) -> dict:
     if child.returncode:
         raise subprocess.SubprocessError(text)
     found = json.loads(next(line for line in text.splitlines() if line.startswith("{")))
-    return {"steps_per_s": found["steps_per_s"], "start_up_s": found["ready_at"] - started, "peak_mb": peak}
+    return {
+        "steps_per_s": found["steps_per_s"],
+        "start_up_s": found["ready_at"] - started,
+        "peak_mb": peak,
+    }
 
 
 def compare(name: str, late: str | None) -> None:

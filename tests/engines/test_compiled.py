@@ -70,7 +70,9 @@ def test_the_compiled_engine_matches_autograd(
     with reference.acting():
         for t in range(6):
             reference.act(t, rollout.memory[t])
-    for ours, theirs in zip(acted, (*rollout.actions.values(), rollout.logp, rollout.values), strict=True):
+    for ours, theirs in zip(
+        acted, (*rollout.actions.values(), rollout.logp, rollout.values), strict=True
+    ):
         np.testing.assert_allclose(ours, theirs, atol=1e-5, rtol=1e-5)
 
     random = np.random.default_rng(seed)
@@ -95,7 +97,9 @@ def test_the_compiled_engine_matches_autograd(
             span = trainer.adam.span(part)
             gradient = trainer.engine._network.gradient[span]
             scale = min(1, (config.max_grad_norm or np.inf) / (np.linalg.norm(gradient) + 1e-6))
-            np.testing.assert_allclose(gradient * scale, reference._gradient[span], atol=2e-5, rtol=2e-4)
+            np.testing.assert_allclose(
+                gradient * scale, reference._gradient[span], atol=2e-5, rtol=2e-4
+            )
 
 
 def test_tanh_is_as_exact_as_float32_allows():
@@ -128,6 +132,8 @@ def test_kernels_compile_where_no_cache_can_be_written(tmp_path):
         "x = np.ones(1, np.float32); mlp.tanh(x); print(mlp.__file__, x.round(4))"
     )
     printed = subprocess.check_output(
-        [sys.executable, "-c", program], cwd=tmp_path, env=variables | {"HOME": str(tmp_path / "home")}
+        [sys.executable, "-c", program],
+        cwd=tmp_path,
+        env=variables | {"HOME": str(tmp_path / "home")},
     )
     assert str(tmp_path).encode() in printed and b"[0.7616]" in printed

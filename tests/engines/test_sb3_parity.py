@@ -52,23 +52,44 @@ class Replayed(Anything):
     def reset(self, *, seed=None, options=None):
         return super().reset()
 
+    def _seen(self):
+        if self.observation_space != IMAGE:
+            return super()._seen()
+        # Few pictures. Among many, some ReLU lies within rounding of its kink, where the two
+        # libraries may take different sides; Adam then turns that into a whole step.
+        pictures = np.random.default_rng(self.np_random.integers(3))
+        return pictures.integers(0, 256, IMAGE.shape, np.uint8), {}
+
 
 @pytest.mark.parametrize(
     ("observed", "acted", "engine"),
     [
-        *((VECTOR, acted, engine) for acted in (CHOICE, NUMBERS) for engine in ("torch", "compiled")),
+        *(
+            (VECTOR, acted, engine)
+            for acted in (CHOICE, NUMBERS)
+            for engine in ("torch", "compiled")
+        ),
         (IMAGE, CHOICE, "torch"),
     ],
 )
+@pytest.mark.filterwarnings("ignore:You have specified a mini-batch size")
 def test_one_update_gives_sb3s_advantages_and_weights(observed, acted, engine, monkeypatch):
     def factory():
         numbers = iter(range(ENVS))
         return lambda: Replayed(next(numbers), observed, acted)
 
     pixels = observed is IMAGE
-    peer = PPO("CnnPolicy" if pixels else "MlpPolicy", make_vec_env(factory(), ENVS), n_steps=STEPS, seed=0, device="cpu")
+    peer = PPO(
+        "CnnPolicy" if pixels else "MlpPolicy",
+        make_vec_env(factory(), ENVS),
+        n_steps=STEPS,
+        seed=0,
+        device="cpu",
+    )
     config = Config.from_preset("sb3", num_envs=ENVS, rollout_steps=STEPS, engine=engine, seed=0)
-    with Run(factory(), config.replace(shared_encoder=pixels, precision="fp32", device="cpu")) as run:
+    with Run(
+        factory(), config.replace(shared_encoder=pixels, precision="fp32", device="cpu")
+    ) as run:
         ours = run._trainer.model.network.trainable()
         for our, their in zip(ours, in_our_layout(peer.policy, pixels), strict=True):
             our.data.copy_(their)
@@ -85,7 +106,9 @@ def test_one_update_gives_sb3s_advantages_and_weights(observed, acted, engine, m
     peer.set_logger(Logger(None, []))
     peer.learn(STEPS * ENVS)
 
-    np.testing.assert_allclose(rollout.advantages.T.ravel(), peer.rollout_buffer.advantages.ravel(), atol=1e-5)
+    np.testing.assert_allclose(
+        rollout.advantages.T.ravel(), peer.rollout_buffer.advantages.ravel(), atol=1e-5
+    )
     assert max((our - old).abs().max() for our, old in zip(ours, before, strict=True)) > 1e-3
     for our, their in zip(ours, in_our_layout(peer.policy, pixels), strict=True):
         torch.testing.assert_close(our, their, atol=1e-5, rtol=0)

@@ -27,11 +27,16 @@ def ratio_errors(env, config):
 
 @pytest.mark.parametrize(
     ("memory", "masked", "normalized", "distribution"),
-    list(itertools.product(["none", "lstm", "gru"], [0, 1], [0, 1], ["gaussian", "squashed", "beta"])),
+    list(
+        itertools.product(["none", "lstm", "gru"], [0, 1], [0, 1], ["gaussian", "squashed", "beta"])
+    ),
 )
 def test_the_ratio_is_one_before_the_first_step(memory, masked, normalized, distribution):
     config = SHORT.replace(
-        memory=memory, distribution=distribution, normalize_obs=normalized, normalize_reward=normalized
+        memory=memory,
+        distribution=distribution,
+        normalize_obs=normalized,
+        normalize_reward=normalized,
     )
     env = Anything(spaces.Box(0, 5, (3,)), MIXED, options=5 * masked)
     assert max(ratio_errors(env, config.replace(num_minibatches=1))) < 1e-5

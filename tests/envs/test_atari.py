@@ -20,7 +20,9 @@ ATARI = Config.from_preset("atari", num_envs=1, workers=0)
 )
 def test_frames_rewards_and_endings_equal_sb3s(game, steps, monkeypatch):
     noops, reset = 17, AtariEnv.reset
-    monkeypatch.setattr(AtariEnv, "reset", lambda e, seed: reset(e, seed=seed, options={"noops": noops}))
+    monkeypatch.setattr(
+        AtariEnv, "reset", lambda e, seed: reset(e, seed=seed, options={"noops": noops})
+    )
     wrapped = AtariWrapper(Monitor(gym.make(f"ale_py:{game}NoFrameskip-v4")))
     assert wrapped.set_wrapper_attr("override_num_noops", noops, force=False)
     theirs = VecFrameStack(DummyVecEnv([lambda: wrapped]), 4)
@@ -75,7 +77,9 @@ def test_resizing_only_the_changed_rows_equals_resizing_all(size):
     for step in range(60):
         obs = env.step(step % 18)[0]
         grey = cv2.cvtColor(env.render(), cv2.COLOR_RGB2GRAY)
-        assert np.array_equal(obs[..., -1], cv2.resize(grey, (size, size), interpolation=cv2.INTER_AREA))
+        assert np.array_equal(
+            obs[..., -1], cv2.resize(grey, (size, size), interpolation=cv2.INTER_AREA)
+        )
 
 
 def test_the_frame_limit_truncates_and_keeps_the_final_frames():

@@ -55,7 +55,9 @@ CASES = {
 def test_onnx_runtime_without_torch_acts_as_the_agent(case, tmp_path):
     make, settings = CASES[case]
     short = {"steps": 64, "rollout_steps": 8, "epochs": 1, "eval_episodes": 0, "seed": 1}
-    agent = trueppo.train(make, out=tmp_path / "run", weight_init="pytorch", **short, **settings).agent
+    agent = trueppo.train(
+        make, out=tmp_path / "run", weight_init="pytorch", **short, **settings
+    ).agent
     assert main(["export", str(tmp_path / "run"), "--onnx", str(tmp_path / "agent.onnx")]) == 0
 
     env, episodes = make(), []

@@ -54,7 +54,11 @@ def test_the_clip_bites_only_where_it_would_help_and_the_dual_clip_bounds_the_re
 @pytest.mark.parametrize(
     ("options", "squares"),
     # Both values are 3, clipped to 1. The targets are 4 and 0.
-    [({}, 1 + 9), ({"value_clip": 1}, 9 + 9), ({"value_clip": 1, "value_clip_mode": "clipped"}, 9 + 1)],
+    [
+        ({}, 1 + 9),
+        ({"value_clip": 1}, 9 + 9),
+        ({"value_clip": 1, "value_clip_mode": "clipped"}, 9 + 1),
+    ],
 )
 def test_value_loss_is_half_the_mean_square(options, squares):
     values, targets = torch.tensor([3.0, 3]), torch.tensor([4.0, 0])

@@ -29,7 +29,12 @@ def assert_same_with_gradients(network, found, expected):
 
 @pytest.mark.parametrize(
     ("kind", "size", "stack", "count"),
-    [("nature", 84, 4, 80), ("nature", 84, 1, 3), ("nature-small", 42, 4, 64), ("nature", 47, 4, 1)],
+    [
+        ("nature", 84, 4, 80),
+        ("nature", 84, 1, 3),
+        ("nature-small", 42, 4, 64),
+        ("nature", 47, 4, 1),
+    ],
 )
 def test_distinct_patches_give_the_dense_networks_outputs_and_gradients(kind, size, stack, count):
     config = Config(frame_size=size, frame_stack=stack)

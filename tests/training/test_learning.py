@@ -20,7 +20,9 @@ def score(make, **settings):
 def marked(shape, dtype, value):
     def show(cue):
         image = np.zeros(shape, dtype)
-        image[tuple(slice(0, 1 + side // 3) if cue else slice(-1 - side // 3, None) for side in shape)] = value
+        image[
+            tuple(slice(0, 1 + side // 3) if cue else slice(-1 - side // 3, None) for side in shape)
+        ] = value
         return image
 
     return Box(0, value, shape, dtype), show
@@ -34,10 +36,16 @@ OBSERVATIONS = {
     "bool": (Box(0, 1, (2,), bool), lambda c: np.array([c, 1], bool)),
     "matrix": (Box(-1, 1, (2, 3)), lambda c: np.array([[0, 0, 0], [0, 0, c]], np.float32)),
     "Discrete": (spaces.Discrete(2, start=-5), lambda c: c - 5),
-    "MultiDiscrete": (spaces.MultiDiscrete([[2, 3], [3, 3]]), lambda c: np.array([[0, 0], [1, 2 * c]])),
+    "MultiDiscrete": (
+        spaces.MultiDiscrete([[2, 3], [3, 3]]),
+        lambda c: np.array([[0, 0], [1, 2 * c]]),
+    ),
     "MultiBinary": (spaces.MultiBinary(3), lambda c: np.array([1, c, 0], np.int8)),
     "nested": (
-        spaces.Dict(a=spaces.Tuple([spaces.Discrete(3), spaces.Dict(b=spaces.Discrete(2))]), t=spaces.Text(9)),
+        spaces.Dict(
+            a=spaces.Tuple([spaces.Discrete(3), spaces.Dict(b=spaces.Discrete(2))]),
+            t=spaces.Text(9),
+        ),
         lambda c: {"a": (1, {"b": c}), "t": "mission"},
     ),
     "grid": SMALL,
@@ -57,7 +65,9 @@ OBSERVATIONS = {
 
 @pytest.mark.parametrize("kind", OBSERVATIONS)
 def test_every_kind_of_observation_is_read(kind):
-    assert score(lambda: Cue(*OBSERVATIONS[kind]), learning_rate=1e-3) == 1
+    assert (
+        score(lambda: Cue(*OBSERVATIONS[kind]), learning_rate=1e-3, steps=512, rollout_steps=8) == 1
+    )
 
 
 def near(target):
@@ -94,8 +104,14 @@ def test_the_impala_encoder_learns():
 
 @pytest.mark.parametrize(("pixels", "engine"), [(0, "compiled"), (0, "torch"), (1, "torch")])
 def test_true_values_are_learned_in_raw_units(pixels, engine):
-    env, settings = Chain([0, 0, 100], pixels=pixels), {"gamma": 0.5, "epochs": 10, "steps": 2560}
-    agent = trueppo.train(env, **QUICK | settings | {"lr_schedule": "linear"}, engine=engine).agent
+    env, settings = Chain([0, 0, 100], pixels=pixels), {"gamma": 0.5, "lr_schedule": "linear"}
+    settings |= {
+        "epochs": 5 if pixels else 15,
+        "steps": 1920,
+        "rollout_steps": 6,
+        "activation": "relu",
+    }
+    agent = trueppo.train(env, **QUICK | settings, engine=engine).agent
     assert [agent.value(env.show(k)) for k in range(3)] == pytest.approx([25, 50, 100], abs=4)
 
 
@@ -119,5 +135,5 @@ def test_what_only_the_critic_sees_moves_the_value_and_not_the_action():
 @pytest.mark.parametrize("preset", ["classic", "spinningup"])
 def test_cartpole_improves(preset):
     short = {"steps": 20_000, "seed": 1, "eval_deterministic": True, "eval_episodes": 3}
-    short |= {"epochs": 20, "value_epochs": 20} if preset == "spinningup" else {}
+    short |= {"rollout_steps": 1000, "value_epochs": 20} if preset == "spinningup" else {}
     assert trueppo.train("CartPole-v1", preset=preset, **short).evaluation.mean > 100  # random: 22

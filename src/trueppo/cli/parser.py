@@ -40,7 +40,9 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
 
     words = [_hyphenated(word) for word in (sys.argv[1:] if argv is None else argv)] or ["--help"]
     if not words[0].startswith("-") and words[0] not in commands.choices:
-        raise ConfigError(f"There is no command {words[0]!r}. {suggest(words[0], commands.choices)}")
+        raise ConfigError(
+            f"There is no command {words[0]!r}. {suggest(words[0], commands.choices)}"
+        )
     arguments, unknown = parser.parse_known_args(words)
     if unknown:
         command = commands.choices[arguments.command]
@@ -70,7 +72,9 @@ def _add_settings(parser: argparse.ArgumentParser, names: Iterable[str]) -> None
         shape: dict[str, Any] = {"metavar": "|".join(choices) or "X"}
         if field.type is bool:
             shape = {"nargs": "?", "const": True, "metavar": "true|false"}
-            group.add_argument(f"--no-{flag}", action="store_false", help=argparse.SUPPRESS, **common)
+            group.add_argument(
+                f"--no-{flag}", action="store_false", help=argparse.SUPPRESS, **common
+            )
         elif get_origin(field.type) is tuple:
             shape["nargs"] = "+"
             shape["action"] = _Joined

@@ -47,7 +47,9 @@ class ForeignEnvs(VectorEnv):
         declared = venv.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
         self._mode = AutoresetMode(getattr(venv.unwrapped, "autoreset_mode", declared))
         if self._plain and self._mode == AutoresetMode.NEXT_STEP:
-            self._mode = AutoresetMode.DISABLED  # they can reset single rows, so no filler is needed
+            self._mode = (
+                AutoresetMode.DISABLED
+            )  # they can reset single rows, so no filler is needed
         self._mask_method = False
 
     def reset(self) -> None:
@@ -138,7 +140,9 @@ class ForeignEnvs(VectorEnv):
         return inner.call("action_masks") if self._takes_seed_lists() else inner.action_masks()
 
     def _takes_seed_lists(self) -> bool:
-        return isinstance(self._venv.unwrapped, gym.vector.SyncVectorEnv | gym.vector.AsyncVectorEnv)
+        return isinstance(
+            self._venv.unwrapped, gym.vector.SyncVectorEnv | gym.vector.AsyncVectorEnv
+        )
 
     def _current_seeds(self) -> list[int]:
         return [episode_seed(self._seeds, i, int(n)) for i, n in enumerate(self._episodes)]

@@ -143,7 +143,9 @@ def _resolve_name(name: str) -> EnvSource:
     if module and last.isidentifier() and hasattr(usercode.import_module(module), last):
         return EnvSource(name, _file_safe(last))
     env_id = _import_registrations(name)
-    known = {key: spec for key, spec in gym.registry.items() if "ale_py" not in str(spec.entry_point)}
+    known = {
+        key: spec for key, spec in gym.registry.items() if "ale_py" not in str(spec.entry_point)
+    }
     if spec := known.get(env_id) or _latest_version(env_id, known):
         return EnvSource(f"{module}:{spec.id}".lstrip(":"), _file_safe(spec.id), spec=spec)
     if game := games.find_game(name):

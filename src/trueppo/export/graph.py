@@ -73,7 +73,9 @@ class AgentGraph(nn.Module):
             earlier = history.reshape(-1, *sides, size * (self._layout.stack - 1))
             if self._layout.repeat_padding:
                 padding = torch.cat([frame] * (self._layout.stack - 1), -1)
-                earlier = torch.where(begun.reshape(-1, *[1] * (frame.ndim - 1)) > 0, earlier, padding)
+                earlier = torch.where(
+                    begun.reshape(-1, *[1] * (frame.ndim - 1)) > 0, earlier, padding
+                )
             stacked[name] = torch.cat([earlier, frame], -1)
             kept.append(stacked[name][..., size:].flatten(1))
         return stacked, kept

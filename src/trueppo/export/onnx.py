@@ -42,7 +42,10 @@ def write_onnx(agent: Agent, path: Path) -> str:
         ) from None
     assert program is not None
     storage.write_atomically(path, program.model_proto.SerializeToString())
-    inputs = (f"{k} {v.dtype}[{', '.join(['batch', *map(str, v.shape[1:])])}]" for k, v in graph.examples.items())
+    inputs = (
+        f"{k} {v.dtype}[{', '.join(['batch', *map(str, v.shape[1:])])}]"
+        for k, v in graph.examples.items()
+    )
     return f"Wrote {path}. Inputs: {', '.join(inputs)}. Outputs: {', '.join(graph.output_names)}."
 
 

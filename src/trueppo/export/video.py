@@ -87,7 +87,9 @@ def _render(envs: LocalEnvs) -> np.ndarray:
     except NotImplementedError:
         frame = None
     except (gym.error.DependencyNotInstalled, ImportError) as error:
-        raise ConfigError(f"The environment cannot draw: {error} {install_advice('video')}") from None
+        raise ConfigError(
+            f"The environment cannot draw: {error} {install_advice('video')}"
+        ) from None
     if not isinstance(frame, np.ndarray) or frame.ndim != 3 or frame.shape[2] < 3:
         raise ConfigError(
             "The environment's render() gave no picture. Make it return an RGB array "

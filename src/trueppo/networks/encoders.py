@@ -35,7 +35,7 @@ class BuiltInEncoder(nn.Module):
         self.keys = [field.key for field in layout.images if is_critic or not field.critic_only]
         images = [_image_encoder(*layout.shapes()[key], config) for key in self.keys]
         self.images = nn.ModuleList(images)
-        self.mlp = mlp(self.width, config)if self.width else None
+        self.mlp = mlp(self.width, config) if self.width else None
         sizes = [image.size for image in images]
         sizes += [(self.width, *config.hidden_sizes)[-1]] if self.width else []
         self.size = sizes[0] if len(sizes) == 1 else _FUSED_SIZE
@@ -121,7 +121,9 @@ def _user_module(encoder: Any, space: spaces.Space[Any]) -> nn.Module:
     # A first parameter with a default is a size or the like, unless its name says otherwise.
     first = next((p for p in parameters if p.kind is not p.VAR_KEYWORD), None)
     named = first is not None and first.kind is not first.VAR_POSITIONAL
-    wants_space = first is not None and named and (first.default is first.empty or "space" in first.name)
+    wants_space = (
+        first is not None and named and (first.default is first.empty or "space" in first.name)
+    )
     module = encoder(space) if wants_space else encoder()
     if not isinstance(module, nn.Module):
         raise ConfigError(f"The encoder gave a {type(module).__name__}. Return a torch.nn.Module.")

@@ -103,7 +103,9 @@ class ConvNet(nn.Module):
         weight = (layer.weight * self.pixels.scale).permute(0, 2, 3, 1)
         device = images.device.type
         half = device != "meta" and torch.is_autocast_enabled(device)
-        if images.is_cpu and images.dtype == torch.uint8 and not half:  # NumPy converts bytes several times faster
+        if (
+            images.is_cpu and images.dtype == torch.uint8 and not half
+        ):  # NumPy converts bytes several times faster
             x = torch.from_numpy(images.numpy().astype(np.float32))
         else:
             x = images.to(torch.bfloat16 if half else torch.float32)

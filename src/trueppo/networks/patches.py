@@ -118,7 +118,10 @@ class _ByPlace(torch.autograd.Function):
         gradient = torch.ops.aten.threshold_backward(gradients[0], out, 0)
         # Often over half of the units are silent on a whole minibatch, and have no gradient.
         live = out.any(0).nonzero().squeeze(1)
-        of_shares, live_weight = rows.new_zeros((len(rows), len(live))), weight.index_select(0, live)
+        of_shares, live_weight = (
+            rows.new_zeros((len(rows), len(live))),
+            weight.index_select(0, live),
+        )
         spread_rows(gradient.index_select(1, live).numpy(), ctx.numbers, of_shares.numpy())
         of_rows, of_live = torch.empty_like(rows), torch.empty_like(live_weight)
         pieces = (matrix.chunk(len(ctx.spans), 1) for matrix in (live_weight, of_live))

@@ -39,7 +39,9 @@ class EventLog:
         records = io.BytesIO()
         writer = RecordWriter(records)
         if not self._size():
-            writer.write(Event(wall_time=time.time(), file_version="brain.Event:2").SerializeToString())
+            writer.write(
+                Event(wall_time=time.time(), file_version="brain.Event:2").SerializeToString()
+            )
         event = Event(wall_time=time.time(), step=step, summary=Summary(value=values))
         writer.write(event.SerializeToString())
         with storage.writing(self._path), self._path.open("ab") as file:

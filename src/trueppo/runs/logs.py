@@ -32,7 +32,9 @@ class Logs:
     def __init__(self, folder: Path, config: Config) -> None:
         self._config = config
         self._tables = {
-            "progress": CsvLog(folder / "progress.csv", ["global_step", "mean_reward", "elapsed_s"]),
+            "progress": CsvLog(
+                folder / "progress.csv", ["global_step", "mean_reward", "elapsed_s"]
+            ),
             "episodes": CsvLog(folder / "episodes.csv", _EPISODE_COLUMNS),
         }
         if config.eval_every is not None:

@@ -90,7 +90,9 @@ class Run:
             self._resources = self._resources.pop_all()
         return self
 
-    def _build(self, source: EnvSource, config: Config, running: dict[str, Any] | None = None) -> None:
+    def _build(
+        self, source: EnvSource, config: Config, running: dict[str, Any] | None = None
+    ) -> None:
         self._started_at = time.monotonic()
         self._source, self.config, self._streams = source, config, Streams.of(config.seed)
         envs = build_envs(source, config, self._streams.envs)
@@ -222,7 +224,10 @@ class Run:
         return self._total_s + time.monotonic() - self._started_at
 
     def _hours(self) -> dict[str, float]:
-        return {"training_time_h": self._training_s / 3600, "total_time_h": self._elapsed_s() / 3600}
+        return {
+            "training_time_h": self._training_s / 3600,
+            "total_time_h": self._elapsed_s() / 3600,
+        }
 
 
 def _completed(config: Config, source: EnvSource) -> Config:

@@ -86,7 +86,10 @@ class Collector:
 
         results = np.frombuffer(b"".join(outcomes), OUTCOME).reshape(rollout.valid.shape)
         rollout.raw_rewards[...], rollout.valid[1:] = results["reward"], results["valid"][:-1]
-        rollout.terminated[...], rollout.truncated[...] = results["terminated"], results["truncated"]
+        rollout.terminated[...], rollout.truncated[...] = (
+            results["terminated"],
+            results["truncated"],
+        )
         return ended_at
 
     def _keep_tail(self, t: int, obs: Arrays, which: np.ndarray) -> None:

@@ -103,7 +103,9 @@ class Trainer:
         else:
             policy, steps = self._optimize("policy", config.epochs, rate, clip)
             value_rate = self._scheduled(config.value_learning_rate, config.lr_schedule)
-            value, _ = self._optimize("value", config.value_epochs or config.epochs, value_rate, clip)
+            value, _ = self._optimize(
+                "value", config.value_epochs or config.epochs, value_rate, clip
+            )
         self.adam.drop_negligible()
         row = metrics.of_update(policy, value, config)
         return row | {"learning_rate": rate, "clip": clip, "policy_steps": steps}
@@ -138,7 +140,9 @@ class Trainer:
             )
         self.engine.load_targets(advantages.astype(np.float32).ravel())
 
-    def _optimize(self, part: Part, epochs: int, rate: float, clip: float) -> tuple[np.ndarray, int]:
+    def _optimize(
+        self, part: Part, epochs: int, rate: float, clip: float
+    ) -> tuple[np.ndarray, int]:
         """Run one optimiser's epochs. Returns every minibatch's statistics, and the steps taken."""
         config, length = self.config, minibatches.sequence_length(self.config)
         sequences = minibatches.sequences(self.rollout.valid, length)

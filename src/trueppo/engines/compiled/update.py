@@ -78,7 +78,9 @@ def run_epoch(
             return statistics[: i + 1], True
         norm = statistics[i, _GRAD_NORM] = _norm(gradient)
         scale = min(1.0, settings.max_grad_norm / (norm + NORM_EPSILON))
-        _adam(flat, gradient, mean, square, scale, settings.learning_rate, epsilons[i], first_step + i)
+        _adam(
+            flat, gradient, mean, square, scale, settings.learning_rate, epsilons[i], first_step + i
+        )
     return statistics, False
 
 

@@ -76,8 +76,10 @@ def to_json(space: Any) -> dict[str, Any]:
         return {"type": "MultiBinary", "n": np.asarray(space.n).tolist()}
     if isinstance(space, spaces.Box):
         ends = {"low": space.low, "high": space.high}
-        details = {k: np.unique(v).item() if np.unique(v).size == 1 else v.tolist()
-                   for k, v in ends.items()}
+        details = {
+            k: np.unique(v).item() if np.unique(v).size == 1 else v.tolist()
+            for k, v in ends.items()
+        }
         return {"type": "Box", "dtype": str(space.dtype), "shape": list(space.shape), **details}
     if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
         single = isinstance(space, spaces.Discrete)

@@ -1,0 +1,82 @@
+import json
+import subprocess
+import sys
+
+import pytest
+
+from tests.support import assert_same_run
+from trueppo.cli import main
+
+SHORT = ["--steps", "64", "--num-envs", "2", "--rollout_steps=16", "--eval-episodes", "1"]
+
+
+@pytest.fixture(autouse=True)
+def in_a_new_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def test_help_needs_no_torch():
+    program = "import sys; sys.modules['torch'] = None; from trueppo.cli import main; main()"
+    text = subprocess.check_output([sys.executable, "-c", program, "train", "--help"], text=True)
+    assert "--gae-lambda" in text
+
+
+def test_train_eval_and_repeat_from_the_config(tmp_path, capsys):
+    assert (
+        main(["train", "CartPole-v1", *SHORT, "--hidden-sizes", "8", "8", "--no-normalize-obs"])
+        == 0
+    )
+    printed = capsys.readouterr()
+    assert "step 64 of 64" in printed.err and "\x1b" not in printed.err
+    assert "runs/CartPole-v1-1" in printed.out
+    assert main(["train", "--config", "runs/CartPole-v1-1/config.toml"]) == 0
+    assert_same_run(tmp_path / "runs/CartPole-v1-1", tmp_path / "runs/CartPole-v1-2")
+    capsys.readouterr()
+    assert main(["eval", "runs/CartPole-v1-1", "--episodes", "3", "--seed", "0", "--json"]) == 0
+    result = json.loads(capsys.readouterr().out)
+    assert result["mean"] == pytest.approx(sum(result["returns"]) / 3)
+
+
+def test_a_terminal_gets_a_bar_with_a_curve(capsys, monkeypatch):
+    monkeypatch.setenv("FORCE_COLOR", "1")
+    monkeypatch.setenv("TERM", "xterm")
+    assert main(["train", "CartPole-v1", *SHORT, "--steps", "320"]) == 0
+    shown = capsys.readouterr().err
+    assert all(part in shown for part in ("100%", "left", "steps/s", "score", "▁", "█"))
+
+
+def test_presets_are_listed_and_printed(capsys):
+    assert main(["presets"]) == main(["presets", "mujoco"]) == 0
+    text = capsys.readouterr().out
+    assert "spinningup" in text and "rollout_steps = 2048" in text
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("train CartPol-v1", "Did you mean 'CartPole-v1'"),
+        ("train Brekout", "Did you mean 'Breakout'"),
+        ("train CartPole-v1 --preset clasic", "Did you mean 'classic'"),
+        ("train CartPole-v1 --gama 0.9", "Did you mean '--gamma'"),
+        ("train CartPole-v1 --gamma 1.5", "must be from 0 to 1"),
+        ("train CartPole-v1 --learning-rate -1e-3", "must be 0 or more"),
+        ("train CartPole-v1 --minibatch-size 9999", "holds only"),
+        ("train CartPole-v1 --out held", "already holds a run"),
+        ("train CartPole-v1 --config absent.toml", "Cannot read absent.toml"),
+        ("train CartPole-v1 --env-kwargs colour=red", "takes no argument 'colour'"),
+        ("train CartPole-v1 --device cuda:99", "Set device to auto"),
+        ("train absent.py:Env", "There is no file"),
+        ("train", "Name an environment"),
+        ("trian", "Did you mean 'train'"),
+        ("eval absent", "There is no agent file"),
+        ("resume absent", "is not a run folder"),
+        ("resume held", "is damaged"),
+    ],
+)
+def test_bad_input_gets_one_line_and_leaves_nothing(words, message, tmp_path, capsys):
+    (tmp_path / "held").mkdir()
+    (tmp_path / "held/info.json").write_text("{}")
+    assert main(words.split()) == 2
+    (line,) = capsys.readouterr().err.splitlines()
+    assert message in line
+    assert sorted(path.name for path in tmp_path.rglob("*")) == ["held", "info.json"]
