@@ -47,9 +47,7 @@ PEER_SETUPS["atari"] = ["2 threads", "2 threads, subprocesses"]
 
 
 def time_ours(name: str, setup: str, late: str | None) -> dict:
-    from trueppo.cli import tune_process
-
-    tune_process()  # as the command does
+    machine.tune_process()  # as the command does
     import trueppo
 
     with tempfile.TemporaryDirectory() as folder:

@@ -9,14 +9,27 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from trueppo import maths as maths
     from trueppo.agent import Agent
-    from trueppo.api import evaluate, load, resume, train
+    from trueppo.analysis.report import report
+    from trueppo.api import evaluate, experiment, load, resume, train
     from trueppo.config import Config
     from trueppo.errors import Error
     from trueppo.runs.run import Run
     from trueppo.training.trainer import Iteration
 
 __version__ = "0.1.0"
-__all__ = ["Agent", "Config", "Error", "Iteration", "Run", "evaluate", "load", "resume", "train"]
+__all__ = [
+    "Agent",
+    "Config",
+    "Error",
+    "Iteration",
+    "Run",
+    "evaluate",
+    "experiment",
+    "load",
+    "report",
+    "resume",
+    "train",
+]
 
 _HOMES = {
     "Agent": "agent",
@@ -24,6 +37,7 @@ _HOMES = {
     "Error": "errors",
     "Iteration": "training.trainer",
     "Run": "runs.run",
+    "report": "analysis.report",
 }
 
 

@@ -1,14 +1,16 @@
 """The public functions. The commands are thin layers over them."""
 
+import contextlib
 import numbers
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from trueppo.agent import Agent, env_kwargs_for, model_of, read_agent, source_of
 from trueppo.config import Config
 from trueppo.envs.source import EnvLike, resolve
 from trueppo.errors import ConfigError
+from trueppo.experiments.study import Study, TrialState
 from trueppo.runs import folder
 from trueppo.runs.run import Run
 from trueppo.training.evaluation import Evaluation, evaluate_model
@@ -63,6 +65,35 @@ def evaluate(
     kwargs = env_kwargs_for(agent, source, env_kwargs)
     streams = Streams.of(Config(seed=seed).seed)
     return evaluate_model(model_of(agent), source, int(episodes), deterministic, streams, kwargs)
+
+
+def experiment(
+    *envs: EnvLike | Sequence[EnvLike],
+    trials: int = 5,
+    method: str = "ppo",
+    vary: Mapping[str, Sequence[Any]] | None = None,
+    jobs: int | None = None,
+    ray: str | None = None,
+    preset: str | None = None,
+    out: PathLike = "trials",
+    init_from: PathLike | None = None,
+    **settings: Any,
+) -> list[TrialState]:
+    """Run or resume `out/<method>/<env>/<trial>`. A trial's failure is returned, not raised."""
+    study = Study(
+        [env for each in envs for env in (each if isinstance(each, list | tuple) else [each])],
+        trials=trials,
+        method=method,
+        vary=vary or {},
+        preset=preset,
+        out=out,
+        init_from=init_from,
+        settings=settings,
+    )
+    with contextlib.closing(study.run(jobs, ray)) as ticks:
+        for _ in ticks:
+            pass
+    return [study.state(trial) for trial in study.trials]
 
 
 def _to_its_end(run: Run) -> Run:

@@ -1,24 +1,50 @@
 """What this machine has: cores, CPU features and package versions."""
 
 import contextlib
+import ctypes
 import functools
 import math
 import os
 import platform
+import sys
 from importlib import metadata
 from pathlib import Path
 
 _PACKAGES = ("trueppo", "torch", "numpy", "numba", "scipy", "gymnasium", "ale-py", "mujoco")
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_CORES = "TRUEPPO_CORES"
 
 
 def cores() -> int:
-    """Cores that this process may use, within its affinity and its container's quota."""
+    """Cores that this process may use, within its affinity, its quota and its share."""
     count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     count = count or 1
     with contextlib.suppress(OSError, ValueError):  # no cgroup, or its quota is "max"
         quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
         count = min(count, math.ceil(int(quota) / int(period)))
-    return count
+    share = os.environ.get(_CORES, "")
+    return max(1, min(count, int(share))) if share.isdecimal() else count
+
+
+def share(count: int) -> dict[str, str]:
+    """Environment variables that keep a process, and its libraries, to so many cores."""
+    names = (_CORES, "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "OPENCV_FOR_THREADS_NUM")
+    return dict.fromkeys(names, str(count))
+
+
+def import_path() -> dict[str, str]:
+    """The environment variable that lets another process import what this one can."""
+    return {"PYTHONPATH": os.pathsep.join(str(Path(entry).absolute()) for entry in sys.path)}
+
+
+def tune_process() -> None:
+    """Settings that last as long as the process, so only a command may make them."""
+    # Keep freed tensors' pages. Asking the system for them again costs up to a tenth of a run.
+    with contextlib.suppress(OSError, AttributeError, TypeError):
+        for option, size in ((_M_TRIM_THRESHOLD, 1 << 28), (_M_MMAP_THRESHOLD, 1 << 25)):
+            ctypes.CDLL(None).mallopt(option, size)
+    # Idle threads spin between operations, but not for so long that they starve the workers.
+    os.environ.setdefault("GOMP_SPINCOUNT", "10000")
 
 
 @functools.cache

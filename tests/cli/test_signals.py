@@ -49,7 +49,7 @@ def test_kills_and_signals_leave_the_run_of_one_left_alone(tmp_path):
         with psutil.Popen(
             [*COMMAND, *words, f"--workers={workers}"], stderr=subprocess.PIPE, text=True
         ) as process:
-            wait_for(lambda step=before: saved_step(path) > step, process)
+            wait_for(lambda step=before: saved_step(path) > step + 200, process)
             children = process.children()
             time.sleep(moments.uniform(0, 0.03))
             process.send_signal(number)

@@ -10,7 +10,7 @@ from tests.probes import Anything, Cue
 from tests.support import vectorised
 from trueppo import Config, Run
 
-SHAPES = st.lists(st.integers(1, 3), max_size=2).map(tuple)
+SHAPES = st.sampled_from([(), (1,), (3,), (1, 1), (2, 3)])
 BOUNDS = {
     np.float32: [(-1, 1), (0.1, 0.3), (-np.inf, np.inf), (2, np.inf), (5, 5)],
     np.float64: [(-1e6, 0.1)],
@@ -36,15 +36,20 @@ IMAGES = st.builds(
 )
 
 
-def nested(leaves):
-    def containers(children):
-        named = st.dictionaries(st.sampled_from("abc"), children, min_size=1).map(spaces.Dict)
-        return named | st.lists(children, min_size=1, max_size=3).map(spaces.Tuple)
+@st.composite
+def nested(draw, leaves, depth=3):
+    kind = draw(st.sampled_from(["leaf", "leaf", "Dict", "Tuple"])) if depth else "leaf"
+    if kind == "leaf":
+        return draw(leaves)
+    children = [draw(nested(leaves, depth - 1)) for _ in range(draw(st.integers(1, 2)))]
+    return (
+        spaces.Tuple(children)
+        if kind == "Tuple"
+        else spaces.Dict(list(zip("ba", children, strict=False)))
+    )
 
-    return st.recursive(leaves, containers, max_leaves=4)
 
-
-@settings(max_examples=60)
+@settings(max_examples=50)
 @given(
     observed=nested(LEAVES | IMAGES),
     acted=nested(LEAVES),

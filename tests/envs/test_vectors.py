@@ -12,7 +12,7 @@ from tests.probes import Anything, Chain, Faulty
 from tests.support import weights
 from trueppo import Config, Run
 
-SHORT = Config(num_envs=2, rollout_steps=12, steps=36, epochs=1, seed=1, eval_episodes=0)
+SHORT = Config(num_envs=2, rollout_steps=12, steps=48, epochs=1, seed=1, eval_episodes=0)
 MAKERS = [lambda: Chain([1, 2, 3]), lambda: Chain([4, 5, 6, 7], "truncated")]
 
 

@@ -49,8 +49,8 @@ def test_tensorboard_reads_the_scalars_and_histograms(tmp_path):
     trueppo.train(Anything, out=tmp_path, **SHORT | {"rollout_steps": 32, "histograms_every": 1})
     events = EventAccumulator(str(tmp_path)).Reload()
     (row,) = rows(tmp_path / "progress.csv")
-    tags = "mean_reward policy_loss value_loss loss mean_value mean_rewards_to_go mean_ratio entropy approx_kl"
-    for tag in tags.split():
+    tags = ["mean_reward", "policy_loss", "value_loss", "loss", "entropy", "approx_kl"]
+    for tag in [*tags, "mean_value", "mean_rewards_to_go", "mean_ratio"]:
         assert events.Scalars(tag)[0].value == pytest.approx(float(row[tag]), rel=1e-6)
     for tag in ["action_0", "values", "advantages", "rewards_to_go", "ratios", "objective"]:
         assert sum(events.Histograms(f"histograms/{tag}")[0].histogram_value.bucket) == 32

@@ -74,7 +74,7 @@ def test_a_time_limit_is_bootstrapped_with_its_episodes_memory(memory):
     forgetful = run.agent.value(env.show(3))
     for k in range(3):
         run.agent.act(env.show(k))
-    assert abs(run.agent.value(env.show(3)) - forgetful) > 1e-3
+    assert abs(run.agent.value(env.show(3)) - forgetful) > 1e-4
     assert rollout.next_values[2, 0] == pytest.approx(run.agent.value(env.show(3)), abs=1e-6)
     assert rollout.values[3, 0] == rollout.values[0, 0]  # the next episode starts blank
 

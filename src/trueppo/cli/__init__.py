@@ -1,16 +1,13 @@
 """The `trueppo` command. It parses first and imports later, so `--help` needs no torch."""
 
-import contextlib
-import ctypes
 import logging
 import os
 import sys
 from collections.abc import Sequence
 
+from trueppo import machine
 from trueppo.cli.parser import parse
 from trueppo.errors import Error
-
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -21,7 +18,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         arguments = parse(argv)
         if argv is None:
-            tune_process()
+            machine.tune_process()
         from trueppo.cli import commands
 
         status: int = getattr(commands, arguments.command)(arguments)
@@ -45,13 +42,3 @@ class _ToStandardError(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         # Looked up each time: a progress bar swaps it for one that prints above the bar.
         print(record.getMessage(), file=sys.stderr, flush=True)
-
-
-def tune_process() -> None:
-    """Settings that last as long as the process, so a library may not make them."""
-    # Keep freed tensors' pages. Asking the system for them again costs up to a tenth of a run.
-    with contextlib.suppress(OSError, AttributeError, TypeError):
-        for option, size in ((_M_TRIM_THRESHOLD, 1 << 28), (_M_MMAP_THRESHOLD, 1 << 25)):
-            ctypes.CDLL(None).mallopt(option, size)
-    # Idle threads spin between operations, but not for so long that they starve the workers.
-    os.environ.setdefault("GOMP_SPINCOUNT", "3000")

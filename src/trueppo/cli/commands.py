@@ -4,6 +4,8 @@ import contextlib
 import itertools
 import json
 import math
+import re
+import shlex
 import sys
 from argparse import Namespace
 from pathlib import Path
@@ -12,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 from trueppo.config import Config
 from trueppo.config.files import preset_names, preset_text, read_settings
 from trueppo.config.settings import overlay
-from trueppo.errors import ConfigError, Error
+from trueppo.errors import ConfigError, Error, Interrupted
 
 if TYPE_CHECKING:
     from trueppo.runs.run import Run
@@ -83,6 +85,54 @@ def export(arguments: Namespace) -> int:
 
     agent = api.load(arguments.agent, encoder=arguments.settings.get("encoder"))
     print(write_onnx(agent, Path(arguments.onnx)))
+    return 0
+
+
+def experiment(arguments: Namespace) -> int:
+    from trueppo.cli.trials import follow
+    from trueppo.experiments.study import Study
+
+    _, settings = _recipe(arguments)
+    study = Study(
+        arguments.envs,
+        trials=arguments.trials,
+        method=arguments.method,
+        vary=_variants(arguments.vary),
+        preset=arguments.preset,
+        out=arguments.out,
+        init_from=arguments.init_from,
+        settings=settings,
+    )
+    try:
+        states = follow(study, arguments.jobs, arguments.ray)
+    except KeyboardInterrupt:
+        raise Interrupted("Paused. The same command goes on from here.") from None
+    failed = {name: state.error for name, state in states.items() if state.error}
+    for name, error in failed.items():
+        print(f"{name} failed: {error.splitlines()[-1]}", file=sys.stderr)
+    done = sum(state.status == "done" for state in states.values())
+    command = f"trueppo report {shlex.quote(str(study.path))}"
+    print(f"{done} of {len(states)} trials are done. See: {command}")
+    return 1 if failed else 0
+
+
+def _variants(options: list[str]) -> dict[str, list[str]]:
+    variants = {}
+    for option in options:
+        name, _, values = option.partition("=")
+        if name in variants or not values.strip(", "):
+            raise ConfigError(f"Cannot read --vary {option}. Give each setting once, as NAME=A,B.")
+        # A comma in brackets belongs to its value: hidden_sizes=[64,64],[256,256].
+        variants[name] = [v.strip() for v in re.findall(r"(?:\[.*?\]|\{.*?\}|[^,])+", values)]
+    return variants
+
+
+def report(arguments: Namespace) -> int:
+    from trueppo.analysis.report import report
+    from trueppo.cli.tables import show
+
+    summary = report(*arguments.paths, html=arguments.html)
+    _print_json(summary) if arguments.json else show(summary)
     return 0
 
 

@@ -130,9 +130,43 @@ def _export(parser: argparse.ArgumentParser) -> None:
     _add_settings(parser, ["encoder"])
 
 
+def _experiment(parser: argparse.ArgumentParser) -> None:
+    """Run trials side by side. The same command again skips what is done and resumes the rest."""
+    parser.usage = "trueppo experiment ENV... [--trials N] [--vary NAME=A,B]... [--SETTING X]..."
+    suites = "atari57, atari5, mujoco or classic"
+    parser.add_argument("envs", metavar="ENV", nargs="+", help=f"{_ENV}; or a suite: {suites}")
+    parser.add_argument(
+        "--trials",
+        type=int,
+        default=5,
+        metavar="N",
+        help="seeds count up from --seed, or 1; default: 5",
+    )
+    parser.add_argument("--method", default="ppo", help="the name that reports show; default: ppo")
+    parser.add_argument(
+        "--vary",
+        action="append",
+        default=[],
+        metavar="NAME=A,B",
+        help="a method for each value; several make a grid",
+    )
+    parser.add_argument("--jobs", type=int, metavar="N", help="trials at once; default: one a core")
+    parser.add_argument("--ray", metavar="ADDRESS", help="local, auto, or a cluster's host:port")
+    parser.add_argument("--out", default="trials", metavar="DIR", help="default: trials")
+    _add_recipe(parser)
+
+
+def _report(parser: argparse.ArgumentParser) -> None:
+    """Compare methods, with intervals and beside published scores."""
+    kinds = "experiments, runs, SB3's or CleanRL's logs, or tables of scores"
+    parser.add_argument("paths", metavar="PATH", nargs="+", help=kinds)
+    parser.add_argument("--html", metavar="FILE", help="also write one self-contained page")
+    _add_json(parser)
+
+
 def _presets(parser: argparse.ArgumentParser) -> None:
     """List the recipes, or print one."""
     parser.add_argument("name", metavar="NAME", nargs="?")
 
 
-_COMMANDS = (_train, _resume, _eval, _export, _presets)
+_COMMANDS = (_train, _resume, _eval, _export, _experiment, _report, _presets)

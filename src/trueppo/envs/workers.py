@@ -19,6 +19,7 @@ from typing import Any
 import cloudpickle
 import numpy as np
 
+from trueppo import machine
 from trueppo.config import Config
 from trueppo.envs import worker
 from trueppo.envs.contract import Buffers, Episode, VectorEnv
@@ -29,10 +30,6 @@ from trueppo.envs.spaces.observations import Arrays, ObservationLayout
 from trueppo.errors import ConfigError, RunError
 from trueppo.storage import State
 
-# Libraries in a worker would otherwise each start a thread for every core.
-_ONE_THREAD = dict.fromkeys(
-    ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "OPENCV_FOR_THREADS_NUM"), "1"
-)
 _START_TIMEOUT_S = 120.0
 
 
@@ -52,11 +49,7 @@ class _Worker:
                 stdin=subprocess.DEVNULL,
                 pass_fds=arguments[:2],
                 start_new_session=True,
-                env={
-                    **_ONE_THREAD,
-                    **os.environ,
-                    "PYTHONPATH": os.pathsep.join(os.path.abspath(p) for p in sys.path),  # noqa: PTH100
-                },
+                env={**os.environ, **machine.share(1), **machine.import_path()},
             )
         self.connection: Connection[Any, Any] = Connection(ours.detach())
         self._poll = select.poll()

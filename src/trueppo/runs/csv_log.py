@@ -52,7 +52,10 @@ class CsvLog:
         places |= {name: i for i, name in enumerate(header)}
         names = map(tables.as_text, self._columns)
         order = [places.get(name, places.get(tables.column_name(name))) for name in names]
-        return [["" if i is None else row[i] for i in order] for row in rows[: self._rows]]
+        return [
+            ["" if i is None else row[i].replace(",", ".") for i in order]
+            for row in rows[: self._rows]
+        ]
 
     def _rewrite(self, rows: list[list[str]]) -> None:
         text = io.StringIO()

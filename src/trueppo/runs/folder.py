@@ -1,9 +1,11 @@
 """The files of a run folder that describe it, and its checkpoints."""
 
+import contextlib
 import json
 import logging
 import os
 import shlex
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +24,7 @@ log = logging.getLogger(__name__)
 CONFIG, INFO, LOCK = "config.toml", "info.json", ".lock"
 AGENT, BEST = "agent.safetensors", "best.safetensors"
 CHECKPOINT, PREVIOUS = "checkpoint.safetensors", "checkpoint.previous.safetensors"
+_STARTING = ".starting"
 _OF_A_RUN = (CONFIG, INFO, AGENT, BEST, CHECKPOINT, PREVIOUS, "progress.csv", "episodes.csv")
 
 
@@ -34,10 +37,20 @@ def refuse_overwrite(path: Path) -> None:
             f"{resume_command(path)}"
         )
     for name in _OF_A_RUN:
-        if (path / name).exists():
+        if (path / name).exists() and not (path / _STARTING).exists():
             raise ConfigError(
                 f"{path} already holds a {name}, which a run would replace. Choose another --out."
             )
+
+
+@contextlib.contextmanager
+def starting(path: Path) -> Iterator[None]:
+    """Marks files that are no run until `info.json` joins them. A new start may replace them."""
+    with storage.writing(path):
+        path.mkdir(parents=True, exist_ok=True)
+        (path / _STARTING).touch()
+    yield
+    (path / _STARTING).unlink()
 
 
 def resume_command(path: Path) -> str:

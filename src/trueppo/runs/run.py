@@ -58,8 +58,9 @@ class Run:
                 folder.refuse_overwrite(self.path)  # again, now that no other can write
                 info = recorder.new_info(source.name, self.config.seed)
                 self._recorder = recorder.Recorder(self.path, self._trainer, self.agent, info)
-                folder.write_config(self.path, source.name, self.config)
-                self._save("running")
+                with folder.starting(self.path):
+                    folder.write_config(self.path, source.name, self.config)
+                    self._save("running")
             self._resources = self._resources.pop_all()
 
     @classmethod
@@ -240,6 +241,6 @@ def _completed(config: Config, source: EnvSource) -> Config:
     if config.eval_every is not None or config.eval_env_kwargs:
         raise ConfigError(
             "eval_every and eval_env_kwargs need environments of their own, and a ready vector "
-            "environment cannot be copied. Hand in a factory, or call trueppo.evaluate in your loop."
+            "environment cannot be copied. Hand in a factory, or evaluate in your own loop."
         )
     return config.replace(num_envs=source.vector.num_envs)

@@ -72,7 +72,8 @@ class Trainer:
             raise StopIteration
         with self.engine.running():
             episodes = self.collector.collect()
-            row = self.update()
+            with np.errstate(over="ignore", invalid="ignore"):  # the check below says it better
+                row = self.update()
             if not self.model.network.flat.isfinite().all():
                 raise RunError(
                     f"The weights became NaN or infinite at step {self.collector.global_step:,}. "

@@ -1,0 +1,77 @@
+"""Put each of twelve published mistakes into a copy of trueppo, and see that its test fails.
+
+python -m benchmarks.mistakes
+"""
+
+import importlib
+import multiprocessing
+import sys
+from pathlib import Path
+
+import pytest
+import torch  # noqa: F401  (imported once, for every forked process)
+
+from benchmarks import results
+
+COLLECTOR, TRAINER, LOSSES = "training.collector", "training.trainer", "maths.losses"
+STALE = "        self._tails.clear()\n"
+MISTAKES = {  # the module, the right text, and the wrong one
+    "1 broadcast": (LOSSES, '    check_shapes("B", values=values, old_values=old_values, targets=targets)\n', ""),
+    "2 stale first observation": (COLLECTOR, STALE, STALE + "        buffers.obs[VECTOR][:] = rollout.obs[VECTOR][0]\n"),
+    "3 reward a step off": (COLLECTOR, 'results["reward"]', 'np.roll(results["reward"], 1, 0)'),
+    "4 time limit as death": (TRAINER, "(not config.bootstrap_time_limit)", "True"),
+    "4 time limit from the next episode": (COLLECTOR, "buffers.final_obs", "buffers.obs"),
+    "5 last step from the wrong state": (COLLECTOR, "steps - 1, buffers.obs,", "steps - 1, {VECTOR: rollout.obs[VECTOR][-1]},"),
+    "6 the old value as target": (TRAINER, "= advantages + values", "= values"),
+    "7 a ratio of exponentials": (LOSSES, "(logp - old_logp).exp()", "logp.exp() / old_logp.exp()"),
+    "8 KL after the step": ("engines.torch_engine", "if self._on_host and stopped:\n", "if stopped:\n                    self._step(loss, epoch, step)\n"),
+    "9 unseeded": ("envs.slot", "seed=episode_seed(self.seeds, self.index, self.episode)", ""),
+    "10 clipped score": ("envs.slot", "self.score += reward", "self.score += np.sign(reward)"),
+    "11 stack across episodes": ("envs.slot", "write(obs, self.row, True)", "write(obs, self.row, False)"),
+    "12 the clipped action's logp": ("engines.torch_engine", "policy.logp(actions)", 'policy.logp({**actions, "continuous": actions["continuous"].clamp(-0.1, 0.1)})'),
+}  # fmt: skip
+
+
+def run_test(number: str, change: tuple[str, str, str] | None) -> None:
+    if change is not None:
+        name, right, wrong = change
+        importlib.import_module("trueppo.api")
+        module = sys.modules[f"trueppo.{name}"]
+        text = Path(module.__file__).read_text()
+        assert text.count(right) == 1, f"{name} no longer has {right!r} once"
+        changed = {"__name__": module.__name__}
+        exec(text.replace(right, wrong), changed)
+        # Others hold the module's functions and classes already, so their code is swapped.
+        for key, new in changed.items():
+            if getattr(new, "__module__", None) == module.__name__:
+                old = getattr(module, key)
+                members = vars(new).items() if isinstance(new, type) else []
+                for target, source in [(old, new), *((vars(old)[k], v) for k, v in members)]:
+                    if hasattr(source, "__code__") and not source.__closure__:
+                        target.__code__ = source.__code__
+    words = [
+        "tests/training/test_mistakes.py",
+        "-k",
+        f"test_{number}_" if number else "",
+        "-qq",
+        "--tb=line",
+        "--no-summary",
+    ]
+    sys.exit(10 + pytest.main(words))
+
+
+def status(number: str, change: tuple[str, str, str] | None) -> int:
+    process = multiprocessing.get_context("fork").Process(target=run_test, args=(number, change))
+    process.start()
+    process.join()
+    return process.exitcode - 10
+
+
+if __name__ == "__main__":
+    assert status("", None) == pytest.ExitCode.OK
+    caught = {
+        name: status(name.split()[0], change) == pytest.ExitCode.TESTS_FAILED
+        for name, change in MISTAKES.items()
+    }
+    results.keep("mistakes", "caught", caught)
+    sys.exit(not all(caught.values()))

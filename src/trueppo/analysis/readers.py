@@ -1,0 +1,162 @@
+"""One reader for each kind of log."""
+
+import contextlib
+import json
+import math
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from trueppo import storage, tables
+from trueppo.analysis.trials import CURVE_POINTS, Curve, Result
+from trueppo.envs import games
+from trueppo.errors import Error, FileError
+from trueppo.runs import folder, manifest
+
+_CLEANRL_TAGS = ("charts/episodic_return", "charts/episode_reward")
+
+
+def read_progress(path: Path) -> Result:
+    """`<method>/<env>/<id>/progress.csv`, ours or anyone's, with or without `info.json`."""
+    needed = ("global_step", "mean_reward")
+    columns = tables.read_numbers(path, needed, ["elapsed_s"], at_most=CURVE_POINTS)
+    steps, scores = columns["global_step"], columns["mean_reward"]
+    if (np.diff(steps) < 0).any() or np.isnan(scores[-1:]).any():  # a sample will not do
+        columns = tables.read_numbers(path, needed, ["elapsed_s"])
+        steps, scores = columns["global_step"], columns["mean_reward"]
+    if np.isnan(steps).any():
+        raise FileError(f"{path} has a row with no global_step. Fill it in, or delete the row.")
+    order = np.argsort(steps, kind="stable")
+    known = order[~np.isnan(scores[order])]
+    known = known[
+        np.unique(np.linspace(0, len(known) - 1, min(len(known), 2 * CURVE_POINTS)).astype(int))
+    ]
+    seconds = columns["elapsed_s"][known] if "elapsed_s" in columns else None
+    if seconds is not None and np.isnan(seconds).any():
+        seconds = None
+
+    info, (method, env, trial) = _info(path.parent), _names(path.parent)
+    full = str(info.get("env", env)) if "format_version" in info else env
+    if not _is_folder_of(env, full):  # a single run, in no experiment
+        method, env, trial = "ppo", full.rpartition(":")[2].strip("<>"), f"{env}/{trial}"
+    curve = Curve(steps[known], scores[known], seconds)
+    result = Result(method, env, trial, steps=int(steps.max(initial=0)), curve=curve, info=info)
+    result.status = info["status"] if info.get("status") in _STATUSES else None
+    if result.status != "done" and (path.parent / manifest.ERROR).exists():
+        result.status = "failed"
+    if result.frame_skip > 1 and (path.parent / folder.CONFIG).exists():
+        with contextlib.suppress(Error):
+            result.frame_skip = folder.read_config(path.parent)[1].frame_skip
+    return result
+
+
+_STATUSES = ("running", "paused", "done", "failed")
+
+
+def _is_folder_of(name: str, env: str) -> bool:
+    return re.sub(r"\W", "", env.rpartition(":")[2]) == re.sub(r"\W", "", name)
+
+
+def _info(path: Path) -> dict[str, Any]:
+    if not (path / folder.INFO).is_file():
+        return {}
+    try:
+        info = json.loads(storage.read_text(path / folder.INFO, limit_mb=1))
+    except (ValueError, RecursionError):
+        raise FileError(f"{path / folder.INFO} is not JSON. Repair it, or delete it.") from None
+    if not isinstance(info, dict):
+        return {}
+    return folder.read_info(path) if "format_version" in info else info
+
+
+def _names(path: Path) -> tuple[str, str, str]:
+    *_, method, env, trial = "ppo", "env", *path.absolute().parts
+    return method, env, trial
+
+
+def read_monitors(files: list[Path]) -> Result:
+    """Stable-Baselines3's logs of one run: a file for each environment."""
+    (method, env, trial), episodes, env_id = _names(files[0].parent), [], None
+    for file in files:
+        columns = tables.read_numbers(file, ("r", "l", "t"))
+        header = _monitor_header(file)
+        env_id = header.get("env_id") if header.get("env_id") != "None" else None
+        started = header.get("t_start") if isinstance(header.get("t_start"), int | float) else 0
+        episodes.append(
+            np.stack([columns["t"] + started, columns["l"], columns["r"], columns["t"]], 1)
+        )
+    table = np.concatenate(episodes)
+    if np.isnan(table).any():
+        raise FileError(f"A monitor file in {files[0].parent} has an empty cell. Delete that row.")
+    _, lengths, scores, seconds = table[np.argsort(table[:, 0], kind="stable")].T
+    if isinstance(env_id, str):
+        game = games.benchmark_game(env_id)
+        if not (game and game == games.benchmark_game(env)) and not _is_folder_of(env, env_id):
+            method, trial = "sb3", f"{env}/{trial}"
+        env = env_id
+    # On Atari its monitor lies below the frame skip, and so counts frames.
+    frames = 4 if "NoFrameskip" in env else 1
+    return Result(
+        method, env, trial, curve=Curve.of_episodes(lengths.cumsum() / frames, scores, seconds)
+    )
+
+
+def _monitor_header(file: Path) -> dict[str, Any]:
+    found = re.search(
+        r"#(\{.*\})", storage.read_text(file, tables.LIMIT_MB)[:4096].replace('""', '"')
+    )
+    with contextlib.suppress(ValueError):
+        return dict(json.loads(found[1])) if found else {}
+    return {}
+
+
+def read_events(files: list[Path]) -> Result | None:
+    """CleanRL's logs of one run, in a folder named `env__script__seed__time`."""
+    from google.protobuf.message import DecodeError
+    from tensorboard.compat.proto.event_pb2 import Event
+
+    episodes = []
+    for file in files:
+        for record in _records(file):
+            with contextlib.suppress(DecodeError):
+                event = Event.FromString(record)
+                episodes += [
+                    (event.step, value.simple_value, event.wall_time)
+                    for value in event.summary.value
+                    if value.tag in _CLEANRL_TAGS and math.isfinite(value.simple_value)
+                ]
+    if not episodes:
+        return None
+    steps, scores, clock = np.array(sorted(episodes, key=lambda episode: episode[0])).T
+    method, env, trial = _names(files[0].parent)
+    if len(parts := trial.split("__")) == 4:
+        env, method, trial = parts[0], f"cleanrl-{parts[1]}", "-".join(parts[2:])
+    return Result(method, env, trial, curve=Curve.of_episodes(steps, scores, clock - clock.min()))
+
+
+def _records(file: Path) -> Iterator[bytes]:
+    """Those that name a score. TensorBoard's own reader sums each record in Python: far slower."""
+    data, start = file.read_bytes(), 0
+    while start + 12 <= len(data):  # a length, its checksum, the record, and its checksum
+        end = start + 12 + int.from_bytes(data[start : start + 8], "little")
+        if end + 4 <= len(data) and b"charts/episod" in data[start:end]:
+            yield data[start + 12 : end]
+        start = end + 4
+
+
+def read_scores(path: Path) -> list[Result]:
+    """A table with the columns method, env, trial and score; and perhaps steps."""
+    needed = ("method", "env", "trial", "score")
+    columns = tables.read_columns(path, needed, ["steps"])
+    scores = tables.numbers(path, "score", columns["score"])
+    steps = tables.numbers(path, "steps", columns.get("steps", [""] * len(scores)))
+    results = []
+    for *names, score, step in zip(*(columns[k] for k in needed[:3]), scores, steps, strict=True):
+        if not all(names):
+            raise FileError(f"{path} has a row with no method, env or trial: {names}. Fill it in.")
+        method, env, trial = names
+        results.append(Result(method, env, trial, float(score), int(step) if step > 0 else None))
+    return results

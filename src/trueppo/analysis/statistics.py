@@ -1,0 +1,67 @@
+"""Aggregates over environments and trials, with stratified bootstrap intervals.
+
+`scores` is a list with an array for each environment, whose last axis is its trials.
+Source: Agarwal et al. 2021, arXiv:2108.13264.
+"""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+Scores = Sequence[np.ndarray]
+Estimate = dict[str, float | None]  # value, low, high
+_RESAMPLES = 4000
+_AT_ONCE = 500
+
+
+def iqm(scores: Scores) -> np.ndarray:
+    """The mean of the middle half of all trials."""
+    pooled = np.sort(np.concatenate(scores, axis=-1))
+    cut = pooled.shape[-1] // 4
+    return np.asarray(pooled[..., cut : pooled.shape[-1] - cut].mean(axis=-1))
+
+
+def median(scores: Scores) -> np.ndarray:
+    """Of the environments' means."""
+    return np.asarray(np.median([each.mean(axis=-1) for each in scores], axis=0))
+
+
+def mean(scores: Scores) -> np.ndarray:
+    return np.asarray(np.mean([each.mean(axis=-1) for each in scores], axis=0))
+
+
+def optimality_gap(scores: Scores) -> np.ndarray:
+    """The mean shortfall from a normalised score of 1."""
+    return 1 - mean([np.minimum(each, 1) for each in scores])
+
+
+def improvement(ours: Scores, theirs: Scores) -> np.ndarray:
+    """The chance that a trial of ours beats one of theirs on a random environment. Ties halve."""
+    signs = (np.sign(x[..., None] - y[..., None, :]) for x, y in zip(ours, theirs, strict=True))
+    return np.asarray(np.mean([(1 + sign.mean(axis=(-2, -1))) / 2 for sign in signs], axis=0))
+
+
+def profile(scores: Scores, thresholds: np.ndarray) -> np.ndarray:
+    """For each threshold, the share of trials above it."""
+    return mean([each > thresholds[:, None] for each in scores])
+
+
+AGGREGATES = {"iqm": iqm, "median": median, "mean": mean, "optimality_gap": optimality_gap}
+
+
+def estimate(statistic: Callable[..., np.ndarray], *samples: Scores) -> Estimate:
+    """The statistic and its 95% percentile interval. Trials are redrawn within each environment.
+
+    An environment with one trial shows none of its spread, so then there is no interval.
+    """
+    value = float(statistic(*samples))
+    if min(len(each) for scores in samples for each in scores) < 2:
+        return {"value": value, "low": None, "high": None}
+    random = np.random.default_rng(0)  # the same scores always give the same report
+
+    def redrawn(scores: Scores) -> Scores:
+        return [random.choice(np.sort(each), (_AT_ONCE, len(each))) for each in scores]
+
+    values = [statistic(*map(redrawn, samples)) for _ in range(_RESAMPLES // _AT_ONCE)]
+    low, high = np.percentile(values, [2.5, 97.5]).tolist()
+    return {"value": value, "low": low, "high": high}

@@ -1,0 +1,79 @@
+"""The report's tables as text, for the terminal and the page alike."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+AGGREGATES = {"iqm": "IQM", "median": "Median", "mean": "Mean", "optimality_gap": "Optimality gap"}
+
+
+class Table(NamedTuple):
+    title: str
+    header: list[str]
+    rows: list[list[str]]
+
+
+def number(value: float) -> str:
+    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
+
+
+def interval(estimate: dict[str, float | None]) -> str:
+    value, low, high = (estimate[key] for key in ("value", "low", "high"))
+    if value is None:
+        return "none"
+    return f"{value:.3f}" + ("" if low is None else f" [{low:.3f}, {high:.3f}]")
+
+
+def tables(summary: dict[str, Any]) -> dict[str, Table]:
+    """Those that have rows."""
+    methods = summary["methods"]
+    found = {
+        "aggregates": Table(
+            f"Normalised scores on {len(summary['environments'])} shared environments, with 95% "
+            "intervals",
+            ["Method", *AGGREGATES.values()],
+            [
+                [name, *(interval(each[key]) for key in AGGREGATES)]
+                for name, each in methods.items()
+            ],
+        ),
+        "improvement": Table(
+            "Probability of improvement",
+            ["Method", "Over", "Probability"],
+            [[p["method"], p["over"], interval(p)] for p in summary["probability_of_improvement"]],
+        ),
+        "scores": Table(
+            "Raw scores",
+            ["Environment", "Method", "Mean", "Std", "Trials", "Steps", "Published"],
+            sorted(
+                _score_row(env, name, each)
+                for name, each in methods.items()
+                for env in each["scores"]
+            ),
+        ),
+        "incomplete": Table(
+            "Unfinished and missing trials",
+            ["Trial", "Status", "Steps", "In the figures"],
+            [
+                [
+                    t["trial"],
+                    t["status"],
+                    f"{t['steps'] or 0:,}",
+                    "so far" if t["counted"] else "no",
+                ]
+                for t in summary["incomplete"]
+            ],
+        ),
+    }
+    return {key: table for key, table in found.items() if table.rows}
+
+
+def _score_row(env: str, name: str, method: dict[str, Any]) -> list[str]:
+    scores, steps, published = (method[key][env] for key in ("scores", "steps", "published"))
+    verdict = published["verdict"]
+    if "low" in published:
+        verdict += f", {number(published['low'])} to {number(published['high'])}"
+    spread = number(float(np.std(scores, ddof=1))) if len(scores) > 1 else ""
+    mean = number(math.fsum(scores) / len(scores))
+    return [env, name, mean, spread, str(len(scores)), f"{steps:,.0f}" if steps else "", verdict]

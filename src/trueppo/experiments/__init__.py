@@ -1,0 +1,1 @@
+"""Many trials, on local cores or on Ray."""

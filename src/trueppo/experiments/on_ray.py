@@ -1,0 +1,165 @@
+"""Trials as Ray tasks. No file system is shared: run folders travel through one actor."""
+
+import contextlib
+import dataclasses
+import logging
+import math
+import os
+import socket
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from trueppo import machine, storage
+from trueppo.errors import ConfigError, require
+from trueppo.experiments.plan import Trial
+from trueppo.experiments.trial import record_failure, run_trial
+from trueppo.runs import folder, manifest
+
+Files = dict[str, bytes]
+_RETRIES = 5
+_POLL_S = 0.5
+
+
+class _Mailbox:
+    """The latest files of each running trial. It lives on the driver's node."""
+
+    def __init__(self) -> None:
+        self._files: dict[str, Files] = {}
+        self._new: set[str] = set()
+
+    def put(self, name: str, files: Files) -> None:
+        self._files[name] = files
+        self._new.add(name)
+
+    def get(self, name: str) -> Files | None:
+        return self._files.get(name)
+
+    def news(self, ended: list[str]) -> dict[str, Files]:
+        found, self._new = {name: self._files[name] for name in self._new}, set()
+        for name in ended:
+            self._files.pop(name, None)
+        return found
+
+
+def _task(trial: Trial, mailbox: Any, at_start: Files, initial_agent: bytes | None) -> None:
+    import ray
+
+    os.environ.update(machine.share(_cores(trial)))
+    machine.tune_process()
+    with tempfile.TemporaryDirectory() as scratch:
+        path, sent = Path(scratch, "run"), None
+        # On a retry, the mailbox has what the lost node had reached.
+        _write(path, ray.get(mailbox.get.remote(trial.name)) or at_start)
+        if initial_agent is not None:
+            trial = dataclasses.replace(trial, init_from=Path(scratch, folder.AGENT))
+            Path(scratch, folder.AGENT).write_bytes(initial_agent)
+
+        def send_if_saved() -> None:
+            nonlocal sent
+            saved = (path / folder.CHECKPOINT).stat()
+            if sent != (sent := (saved.st_ino, saved.st_mtime_ns)):
+                ray.get(mailbox.put.remote(trial.name, _read(path)))
+
+        run_trial(trial, path, send_if_saved)
+        ray.get(mailbox.put.remote(trial.name, _read(path)))
+
+
+def run_on_ray(
+    trials: list[Trial], out: Path, jobs: int | None, address: str
+) -> Iterator[set[str]]:
+    """Yields the names of the trials that have reported, twice a second."""
+    ray = require("ray", "ray")
+    with _connected(ray, address, jobs):
+        here = ray.util.scheduling_strategies.NodeAffinitySchedulingStrategy(
+            ray.get_runtime_context().get_node_id(), soft=True
+        )
+        mailbox = ray.remote(_Mailbox).options(num_cpus=0, scheduling_strategy=here).remote()
+        task = ray.remote(max_retries=_RETRIES, max_calls=1)(_task)
+        waiting, running, heard = list(trials), dict[Any, str](), set[str]()
+        try:
+            while waiting or running:
+                while waiting and len(running) < (jobs or len(trials)):
+                    trial = waiting.pop(0)
+                    needs = _needs(trial, ray.cluster_resources())
+                    initial = trial.init_from and trial.init_from.read_bytes()
+                    files = _read(out / trial.name)
+                    running[task.options(**needs).remote(trial, mailbox, files, initial)] = (
+                        trial.name
+                    )
+                ready, _ = ray.wait(list(running), timeout=_POLL_S)
+                ended = {reference: running.pop(reference) for reference in ready}
+                for name, files in ray.get(mailbox.news.remote(list(ended.values()))).items():
+                    _write(out / name, files)
+                    heard.add(name)
+                for reference, name in ended.items():
+                    try:
+                        ray.get(reference)
+                    except ray.exceptions.RayError as error:
+                        record_failure(out / name, str(error))
+                yield heard & set(running.values())
+        finally:
+            for reference in running:
+                ray.cancel(reference, force=True)
+
+
+@contextlib.contextmanager
+def _connected(ray: Any, address: str, jobs: int | None) -> Iterator[None]:
+    if ray.is_initialized():  # the caller's own connection stays open
+        yield
+        return
+    options: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}
+    if address == "local":
+        os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+        options |= {"num_cpus": max(jobs or 1, machine.cores()), "include_dashboard": False}
+        options |= {"_node_ip_address": "127.0.0.1"}
+    elif address != "auto":
+        _check_reachable(address)
+    try:
+        ray.init(address, **options)
+    except (ConnectionError, ValueError) as error:
+        raise ConfigError(f"Cannot join Ray at {address}: {error} Check --ray.") from None
+    try:
+        yield
+    finally:
+        ray.shutdown()
+
+
+def _check_reachable(address: str) -> None:
+    """Ray itself would keep trying for many minutes."""
+    host, _, port = address.removeprefix("ray://").rpartition(":")
+    try:
+        socket.create_connection((host.strip("[]"), int(port)), timeout=10).close()
+    except (OSError, ValueError, OverflowError):
+        raise ConfigError(
+            f"No Ray cluster answers at {address!r}. Give --ray local, auto, or its head's "
+            "host:port."
+        ) from None
+
+
+def _cores(trial: Trial) -> int:
+    return trial.config.threads if isinstance(trial.config.threads, int) else 1
+
+
+def _needs(trial: Trial, cluster: dict[str, float]) -> dict[str, float]:
+    """A trial's share of the GPUs is its share of the cores."""
+    uses_gpu = trial.config.device in ("auto", "cuda") and cluster.get("GPU")
+    share = min(1.0, _cores(trial) * cluster["GPU"] / cluster.get("CPU", 1)) if uses_gpu else 0
+    return {"num_cpus": _cores(trial), "num_gpus": math.floor(share * 100) / 100}
+
+
+def _read(path: Path) -> Files:
+    files = (file for file in path.glob("*") if file.is_file() and not file.name.startswith("."))
+    return {file.name: file.read_bytes() for file in files}
+
+
+def _write(path: Path, files: Files) -> None:
+    """Logs first and `info.json` last, so that a folder cut off midway still resumes."""
+    if manifest.ERROR not in files:
+        (path / manifest.ERROR).unlink(missing_ok=True)
+    with folder.starting(path):
+        for name in sorted(
+            files, key=lambda name: (name == folder.INFO, name == folder.CHECKPOINT)
+        ):
+            storage.write_atomically(path / Path(name).name, files[name])

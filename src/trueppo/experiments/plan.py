@@ -1,0 +1,130 @@
+"""From environments, settings and variants to a list of trials."""
+
+import dataclasses
+import itertools
+import math
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from trueppo.config import Config
+from trueppo.config.settings import SETTINGS, overlay, to_stored
+from trueppo.envs import games
+from trueppo.envs.source import EnvLike, EnvSource, resolve
+from trueppo.errors import ConfigError, suggest
+from trueppo.runs import folder
+
+SUITES = {
+    "atari57": tuple(games.human_and_random()),
+    # Aitchison et al. 2022, arXiv:2210.02019
+    "atari5": ("BattleZone", "DoubleDunk", "NameThisGame", "Phoenix", "Qbert"),
+    "mujoco": ("HalfCheetah-v4", "Hopper-v4", "Walker2d-v4"),  # those with published figures
+    "classic": ("CartPole-v1", "Acrobot-v1", "Pendulum-v1", "LunarLander-v3"),
+}
+_MOST_TRIALS = 10_000
+# These may differ between a trial's start and its resume without making it another method.
+OF_THE_MACHINE = ("device", "threads", "workers", "worker_timeout_s")
+
+
+@dataclasses.dataclass(frozen=True)
+class Trial:
+    name: str  # its folder within the experiment: method/env/number
+    env: EnvLike
+    config: Config
+    init_from: Path | None
+
+    @property
+    def total_steps(self) -> int:
+        return min(self.config.iterations * self.config.batch_size, self.config.stop_at or 2**63)
+
+
+def plan(
+    out: Path,
+    envs: Sequence[EnvLike],
+    trials: int,
+    methods: Mapping[str, Mapping[str, Any]],
+    preset: str | None,
+    init_from: Path | None,
+) -> list[Trial]:
+    """In every method and environment, the trials' seeds count up from `seed`, or from 1."""
+    sources = _sources(envs)
+    count = trials * len(methods) * len(sources)
+    if not 1 <= count <= _MOST_TRIALS:
+        raise ConfigError(
+            f"This experiment has {count:,} trials. Ask for between 1 and {_MOST_TRIALS:,}."
+        )
+    planned = []
+    for (method, settings), source in itertools.product(methods.items(), sources):
+        config = Config.from_preset(preset or source.preset, **settings)
+        first = 1 if config.seed is None else config.seed
+        name = f"{method}/{source.short_name}"
+        _refuse_mixing(out / name, source, config, first)
+        for k in range(trials):
+            env = source.factory or source.name
+            planned.append(Trial(f"{name}/{k + 1}", env, config.replace(seed=first + k), init_from))
+    # Every first trial before any second one, so that an early report already covers everything.
+    return sorted(planned, key=lambda trial: int(trial.name.rpartition("/")[2]))
+
+
+def methods(
+    method: str, settings: Mapping[str, Any], vary: Mapping[str, Sequence[Any]]
+) -> dict[str, dict[str, Any]]:
+    """Each method's name and settings: one for every combination of the varied values."""
+    varied = dict(zip((_setting_name(name) for name in vary), vary.values(), strict=True))
+    for name, values in varied.items():
+        if isinstance(values, str) or not isinstance(values, Sequence) or not values:
+            raise ConfigError(f"{name} is varied over {values!r}. Give a list of values.")
+    if math.prod(map(len, varied.values())) > _MOST_TRIALS:
+        raise ConfigError(f"The grid has over {_MOST_TRIALS:,} methods. Vary fewer values.")
+    found = {}
+    for values in itertools.product(*varied.values()):
+        chosen = dict(zip(varied, values, strict=True))
+        labels = (f"{name}={_label(value)}" for name, value in chosen.items())
+        name = ",".join([method, *labels])
+        if name in found:
+            raise ConfigError(f"Two variants would both be called {name}. Give each value once.")
+        if not method.strip(". ") or re.search(r"[/\\\x00-\x1f]", name) or len(name.encode()) > 200:
+            raise ConfigError(
+                f"The method {name!r:.80} cannot be a folder's name. Keep it short, with no slash."
+            )
+        found[name] = overlay(overlay({}, settings), chosen)
+    return found
+
+
+def _label(value: Any) -> str:
+    return re.sub(r"[^\w.+-]+", "-", "off" if value is None else str(value)).strip("-")
+
+
+def _setting_name(name: str) -> str:
+    spelt = name.strip().lower().replace("-", "_")
+    if spelt not in SETTINGS:
+        raise ConfigError(f"There is no setting {name!r} to vary. {suggest(spelt, SETTINGS)}")
+    return spelt
+
+
+def _sources(envs: Sequence[EnvLike]) -> list[EnvSource]:
+    named = (SUITES.get(env.lower(), [env]) if isinstance(env, str) else [env] for env in envs)
+    found: dict[str, EnvSource] = {}
+    for source in map(resolve, itertools.chain.from_iterable(named)):
+        if source.vector is not None:
+            raise ConfigError("Trials cannot share one vector environment. Hand in a factory.")
+        if found.setdefault(source.short_name, source) != source:
+            raise ConfigError(
+                f"Two environments are both called {source.short_name}. Rename one of them."
+            )
+    return list(found.values())
+
+
+def _refuse_mixing(path: Path, source: EnvSource, config: Config, first_seed: int) -> None:
+    for trial in sorted(path.glob(f"*/{folder.INFO}")):
+        number = trial.parent.name
+        env_name, stored = folder.read_config(trial.parent)
+        seed = first_seed + int(number) - 1 if number.isdecimal() else stored.seed
+        theirs = {"env": env_name, **to_stored(stored)}
+        for name, ours in {"env": source.name, **to_stored(config.replace(seed=seed))}.items():
+            if name not in OF_THE_MACHINE and ours != theirs[name]:
+                raise ConfigError(
+                    f"{trial.parent} ran with {name} {theirs[name]}, and now it is {ours}. One "
+                    "method cannot hold both: give another --method or --out."
+                )

@@ -1,0 +1,87 @@
+"""An experiment: its trials, where each stands, and running those that are not done."""
+
+import contextlib
+import dataclasses
+import math
+import os
+from collections.abc import Generator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from trueppo import storage
+from trueppo.envs.source import EnvLike
+from trueppo.errors import ConfigError, FileError
+from trueppo.experiments import plan
+from trueppo.experiments.local import run_locally
+from trueppo.experiments.on_ray import run_on_ray
+from trueppo.runs import folder, manifest
+
+_TAIL_BYTES = 16_384
+
+
+@dataclasses.dataclass(frozen=True)
+class TrialState:
+    path: Path
+    seed: int | None
+    status: str  # waiting, running, paused, done or failed
+    global_step: int
+    mean_reward: float
+    error: str | None
+
+
+class Study:
+    def __init__(
+        self,
+        envs: Sequence[EnvLike],
+        *,
+        trials: int,
+        method: str,
+        vary: Mapping[str, Sequence[Any]],
+        preset: str | None,
+        out: str | os.PathLike[str],
+        init_from: str | os.PathLike[str] | None,
+        settings: Mapping[str, Any],
+    ) -> None:
+        self.path = Path(out).expanduser()
+        if self.path.is_file() or (self.path / folder.INFO).exists():
+            raise ConfigError(f"{self.path} is a file or a single run. Give --out another folder.")
+        initial = None if init_from is None else folder.agent_file(init_from).resolve()
+        if initial is not None:
+            storage.read_state(initial, "agent")
+        methods = plan.methods(method, settings, vary)
+        self.trials = plan.plan(self.path, envs, trials, methods, preset, initial)
+
+    def run(self, jobs: int | None, ray: str | None) -> Generator[set[str], None, None]:
+        """Yields the names of the running trials, often. Closing it pauses them."""
+        if jobs is not None and jobs < 1:
+            raise ConfigError(f"jobs is {jobs}, but must be 1 or more.")
+        with contextlib.ExitStack() as held:
+            for method in {trial.name.partition("/")[0] for trial in self.trials}:
+                held.callback(folder.lock(self.path / method).release)
+            manifest.add(self.path, (trial.name for trial in self.trials))
+            if left := [trial for trial in self.trials if self.state(trial).status != "done"]:
+                path = self.path.resolve()
+                yield from (
+                    run_on_ray(left, path, jobs, ray) if ray else run_locally(left, path, jobs)
+                )
+
+    def state(self, trial: plan.Trial, running: bool = False) -> TrialState:
+        path, status, error = self.path / trial.name, "waiting", None
+        with contextlib.suppress(FileError):
+            status = "done" if folder.read_info(path).get("status") == "done" else "paused"
+        if running:
+            status = "running"
+        elif status != "done" and (path / manifest.ERROR).exists():
+            status, error = "failed", (path / manifest.ERROR).read_text("utf-8", "replace").strip()
+        return TrialState(path, trial.config.seed, status, *_latest(path), error)
+
+
+def _latest(path: Path) -> tuple[int, float]:
+    """The step and score of the last whole row of progress.csv, its first two columns."""
+    try:
+        with (path / "progress.csv").open("rb") as file:
+            file.seek(max(0, file.seek(0, os.SEEK_END) - _TAIL_BYTES))
+            step, score, *_ = file.read().split(b"\n")[-2].split(b",")
+        return int(step), float(score or "nan")
+    except (OSError, ValueError, IndexError):
+        return 0, math.nan
