@@ -77,8 +77,9 @@ class Agent:
 
     def make_env(self, env: source.EnvLike | None = None, **kwargs: Any) -> gym.Env[Any, Any]:
         """One environment as the agent trained on. Name `env` if it is code of your own."""
-        found = source_of(self, env)
-        return found.make(self.config.replace(env_kwargs=env_kwargs_for(self, found)), **kwargs)
+        found, limit = source_of(self, env), self.config.max_episode_steps
+        made = found.make(self.config.replace(env_kwargs=env_kwargs_for(self, found)), **kwargs)
+        return gym.wrappers.TimeLimit(made, limit) if limit and not found.spec else made
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the whole agent to one safetensors file."""

@@ -81,7 +81,7 @@ def experiment(
 ) -> list[TrialState]:
     """Run or resume `out/<method>/<env>/<trial>`. A trial's failure is returned, not raised."""
     study = Study(
-        [env for each in envs for env in (each if isinstance(each, list | tuple) else [each])],
+        [env for each in envs for env in _listed(each)],
         trials=trials,
         method=method,
         vary=vary or {},
@@ -94,6 +94,10 @@ def experiment(
         for _ in ticks:
             pass
     return [study.state(trial) for trial in study.trials]
+
+
+def _listed(envs: Any) -> list[EnvLike]:
+    return list(envs) if isinstance(envs, list | tuple) else [envs]
 
 
 def _to_its_end(run: Run) -> Run:

@@ -76,7 +76,7 @@ def _overview(summary: dict[str, Any], styles: dict[str, str]) -> str:
 
 def _curves(groups: Groups, styles: dict[str, str]) -> str:
     envs = sorted({env for each in groups.values() for env in each})
-    buttons, panels = [], []
+    buttons, panels = list[str](), list[str]()
     for axis, label in _AXES.items():
         figures = []
         for env in envs:

@@ -32,7 +32,7 @@ def mean(scores: Scores) -> np.ndarray:
 
 def optimality_gap(scores: Scores) -> np.ndarray:
     """The mean shortfall from a normalised score of 1."""
-    return 1 - mean([np.minimum(each, 1) for each in scores])
+    return mean([1 - np.minimum(each, 1) for each in scores])
 
 
 def improvement(ours: Scores, theirs: Scores) -> np.ndarray:

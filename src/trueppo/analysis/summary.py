@@ -109,7 +109,7 @@ def _profiles(normalized: dict[str, list[np.ndarray]]) -> dict[str, Any]:
 def _notes(groups: Groups, every: list[str], shared: list[str]) -> list[str]:
     atari = [env for env in shared if env in games.human_and_random()]
     counts = {len(envs[env]) for envs in groups.values() if envs for env in shared}
-    lengths = collections.defaultdict(list)
+    lengths: dict[str, list[int]] = collections.defaultdict(list)
     for env, group in itertools.chain.from_iterable(envs.items() for envs in groups.values()):
         lengths[env] += [result.steps for result in group if result.steps]
     uneven = [env for env, steps in lengths.items() if steps and min(steps) < 0.9 * max(steps)]

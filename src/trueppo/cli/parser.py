@@ -67,7 +67,7 @@ def _add_settings(parser: argparse.ArgumentParser, names: Iterable[str]) -> None
         field, flag = SETTINGS[name], name.replace("_", "-")
         title = f"{field.metadata['group']} settings"
         group = groups[title] = groups.get(title) or parser.add_argument_group(title)
-        common = {"dest": f"set_{name}", "default": argparse.SUPPRESS}
+        common: dict[str, Any] = {"dest": f"set_{name}", "default": argparse.SUPPRESS}
         choices = get_args(field.type) if get_origin(field.type) is Literal else ()
         shape: dict[str, Any] = {"metavar": "|".join(choices) or "X"}
         if field.type is bool:

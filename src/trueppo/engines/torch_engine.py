@@ -88,7 +88,7 @@ class TorchEngine:
         self._samples = _each(steps, lambda tensor: tensor.flatten(0, 1))
 
     def run_epoch(self, epoch: Epoch) -> EpochResult:
-        with torch.enable_grad():  # type: ignore[no-untyped-call]
+        with torch.enable_grad():
             statistics = self._launch(epoch).cpu().numpy()  # the epoch's one wait for a GPU
         past = np.flatnonzero(statistics[:, _KL] > epoch.kl_limit)
         steps = int(past[0]) if len(past) else len(statistics)

@@ -130,7 +130,7 @@ def resolve_stored(name: str, *, trusted: bool = False) -> EnvSource:
     if usercode.names_code(name) and not trusted:
         raise ConfigError(
             f"The environment is {name!r}, and trueppo imports no code that a file names. If you "
-            "trust it, name it yourself with --env (env= in Python)."
+            "trust it, name it yourself with --env (as ENV for train, as env= in Python)."
         )
     return resolve(name)
 

@@ -77,7 +77,7 @@ class RewardNormalizer:
             return rewards
         _learn_returns(self.moments, rewards, ended, valid, returns, config.gamma)
         bound = config.reward_clip or math.inf
-        return np.clip(rewards / self.scale, -bound, bound)
+        return np.asarray(np.clip(rewards / self.scale, -bound, bound))
 
     def state_dict(self) -> State:
         return {"moments": self.moments.copy()}

@@ -70,7 +70,7 @@ class CsvLog:
 
     def load_state_dict(self, state: State) -> int:
         """Drop the rows past the checkpoint. Returns how many of its own are missing."""
-        self._columns, self._rows = list(state["columns"]), state["rows"]
+        self._columns, self._rows = list(state["columns"]), int(state["rows"])
         try:
             rows = self._read()
         except FileError:

@@ -36,6 +36,8 @@ class Run:
     written. `init_from` names an agent whose weights and normalisers to start from.
     """
 
+    _recorder: recorder.Recorder | None
+
     def __init__(
         self,
         env: EnvLike,
@@ -103,7 +105,7 @@ class Run:
         self.agent = Agent(self._trainer.model, source)
         self.evaluation: Evaluation | None = None  # the latest
         self.status = "running"
-        self._recorder: recorder.Recorder | None = None
+        self._recorder = None
         self._stop = StopRequest()
         self._training_s = self._total_s = 0.0
         self._best: float | None = None

@@ -25,4 +25,4 @@ def bounds(count: int, length: int, config: Config) -> np.ndarray:
     else:
         pieces = min(config.num_minibatches or 4, count)
         edges = np.arange(pieces + 1) * count // max(pieces, 1)
-    return edges * length
+    return np.asarray(edges * length)

@@ -64,7 +64,7 @@ class CompiledEngine:
         self._data.old_values[:] = self._values(self._data.obs)
 
     def act(self, t: int, memory: np.ndarray) -> np.ndarray:
-        policy.act(*self._for_acting, t * self._count, self._count)  # type: ignore[call-arg]
+        policy.act(*self._for_acting, t * self._count, self._count)
         return memory
 
     def values(self, obs: Arrays, memory: np.ndarray) -> np.ndarray:

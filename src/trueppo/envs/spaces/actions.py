@@ -50,7 +50,7 @@ class ActionLayout:
             if not isinstance(leaf, tree.ARRAY_SPACES):
                 cure = "Use Box, Discrete, MultiDiscrete or MultiBinary, in a Dict or Tuple."
                 raise tree.unsupported("action", path, leaf, cure)
-            size = math.prod(leaf.shape)
+            size = math.prod(leaf.shape or ())
             if _is_discrete(leaf):
                 part = Part(path, leaf, DISCRETE, slice(len(self.counts), len(self.counts) + size))
                 part.first, counts = tree.categories(leaf)

@@ -132,7 +132,7 @@ class ObservationLayout:
             elif not isinstance(space, tree.ARRAY_SPACES):
                 cure = f"Leave it out with --ignore-keys {name}, or pad" if path else "Pad"
                 raise tree.unsupported("observation", path, space, f"{cure} it into a Box.")
-            elif math.prod(space.shape):
+            elif math.prod(space.shape or ()):
                 axes = self._image_axes(name, space, config)
                 fields.append(Field(path, space, among(path, config.critic_only_keys), axes))
         if all(field.critic_only for field in fields):

@@ -1,0 +1,44 @@
+"""Write docs/settings.md from `Config`, where each setting is documented.
+
+python docs/write_settings.py
+"""
+
+import itertools
+from pathlib import Path
+from typing import Literal, get_args, get_origin
+
+from trueppo.config.settings import SETTINGS, Config, to_stored
+
+INTRODUCTION = """# Settings
+
+A setting has one name: `gae_lambda` in Python and TOML, `--gae-lambda` on the command line.
+Later wins: the preset, then `--config FILE`, then options. `off` (`None` in Python) turns an
+optional setting off. Counts may be written as `10M` or `1e7`. A config file is TOML of at most
+1 MB, and may also name `env` and `preset`.
+
+Without `--preset` the environment picks one: `atari` for a game, `mujoco` for Gymnasium's MuJoCo
+tasks, `classic` for its classic control tasks and LunarLander, and `default` for any other.
+`trueppo presets` lists them all, and `trueppo presets NAME` prints one with its source.
+
+The loss is `policy + value_coef * 0.5 * squared_error - entropy_coef * entropy`. A run has
+`steps // (num_envs * rollout_steps)` iterations, and at least one.
+
+The defaults below hold where the preset is silent. `write_settings.py` writes this page.
+"""
+
+
+def page() -> str:
+    defaults, lines = to_stored(Config()), [INTRODUCTION]
+    for group, fields in itertools.groupby(SETTINGS.values(), lambda f: f.metadata["group"]):
+        lines += [f"## {group.capitalize()}\n", "| setting | default | |", "| --- | --- | --- |"]
+        for field in fields:
+            default = str(defaults.get(field.name, "off")).lower()
+            is_choice = get_origin(field.type) is Literal
+            choices = f" One of {', '.join(get_args(field.type))}." if is_choice else ""
+            lines.append(f"| `{field.name}` | `{default}` | {field.metadata['help']}{choices} |")
+        lines.append("")
+    return "\n".join(lines)
+
+
+if __name__ == "__main__":
+    Path(__file__).with_name("settings.md").write_text(page())

@@ -1,0 +1,29 @@
+import re
+import runpy
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+PRINTS = {
+    "own_environment.py": "success rate 100%",
+    "own_parts.py": "with a score of [5-9]",
+    "check_your_ppo.py": "advantages: differs.*\npolicy loss: agrees",
+}
+
+
+@pytest.mark.parametrize("example", sorted(path.name for path in ROOT.glob("examples/*.py")))
+def test_each_example_runs(example, capsys):
+    runpy.run_path(str(ROOT / "examples" / example), run_name="__main__")
+    assert re.search(PRINTS[example], capsys.readouterr().out)
+
+
+def test_the_settings_page_is_current():
+    page = runpy.run_path(str(ROOT / "docs/write_settings.py"))["page"]()
+    assert (ROOT / "docs/settings.md").read_text() == page
+
+
+def test_links_lead_to_files():
+    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+        for target in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text()):
+            assert (page.parent / target).exists(), f"{page.name}: {target}"
