@@ -9,22 +9,19 @@ import trueppo
 from tests.support import assert_same_run
 from trueppo.experiments.study import Study
 
-SETTINGS = {"steps": 3200, "num_envs": 2, "rollout_steps": 16, "epochs": 1, "threads": 1}
-SETTINGS |= {"checkpoint_every": 320, "eval_episodes": 0}
+SETTINGS = {"steps": 1920, "num_envs": 2, "rollout_steps": 16, "epochs": 1, "threads": 1}
+SETTINGS |= {"checkpoint_every": 96, "eval_episodes": 0}
 
 
 @pytest.fixture
 def cluster(monkeypatch):
     monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
-    small = {"object_store_memory": 100 << 20, "node_ip_address": "127.0.0.1"}
-    cluster = Cluster(True, head_node_args={"num_cpus": 0, "include_dashboard": False, **small})
+    small = {"object_store_memory": 100 << 20}
+    cluster = Cluster(True, head_node_args={"num_cpus": 1, "include_dashboard": False, **small})
     try:
-        doomed = cluster.add_node(num_cpus=2, **small)
-        ray.init(cluster.address, _node_ip_address="127.0.0.1", log_to_driver=False)
-        yield lambda: (
-            cluster.remove_node(doomed, allow_graceful=False),
-            cluster.add_node(num_cpus=2, **small),
-        )
+        doomed = cluster.add_node(num_cpus=1, **small)
+        ray.init(cluster.address, log_to_driver=False)
+        yield lambda: cluster.remove_node(doomed, allow_graceful=False)
     finally:
         ray.shutdown()
         cluster.shutdown()
@@ -32,12 +29,12 @@ def cluster(monkeypatch):
 
 def test_trials_outlive_their_node_and_end_as_local_ones(cluster, tmp_path):
     def slow():
-        """It waits on the first node until that is killed, so that the kill lands mid-trial."""
+        """It is slow until a node is killed, so that the kill lands mid-trial."""
         import gymnasium as gym
 
         def linger(obs):
             if not (tmp_path / "killed").exists():
-                time.sleep(0.01)
+                time.sleep(0.03)
             return obs
 
         env = gym.make("CartPole-v1")
@@ -48,7 +45,7 @@ def test_trials_outlive_their_node_and_end_as_local_ones(cluster, tmp_path):
     for _ in study.run(None, "auto"):
         states = [study.state(trial) for trial in study.trials]
         if not ids and all(state.global_step for state in states):
-            assert any(state.status != "done" for state in states)
+            assert all(state.status != "done" for state in states)
             ids = [json.loads((state.path / "info.json").read_text())["id"] for state in states]
             cluster()
             (tmp_path / "killed").touch()

@@ -1,6 +1,7 @@
 """Trials side by side on this machine, each in a process with its share of the cores."""
 
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -46,6 +47,8 @@ def run_locally(trials: list[Trial], out: Path, jobs: int | None) -> Iterator[se
 
 def _gpus(trials: list[Trial]) -> list[str]:
     if any(trial.config.device not in ("auto", "cuda") for trial in trials):
+        return []
+    if not any(map(shutil.which, ("nvidia-smi", "rocm-smi"))):  # spares the import
         return []
     import torch
 

@@ -6,6 +6,7 @@ import logging
 import math
 import os
 import socket
+import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -13,34 +14,13 @@ from typing import Any
 
 from trueppo import machine, storage
 from trueppo.errors import ConfigError, require
+from trueppo.experiments.mailbox import Files, Mailbox
 from trueppo.experiments.plan import Trial
 from trueppo.experiments.trial import record_failure, run_trial
 from trueppo.runs import folder, manifest
 
-Files = dict[str, bytes]
 _RETRIES = 5
 _POLL_S = 0.5
-
-
-class _Mailbox:
-    """The latest files of each running trial. It lives on the driver's node."""
-
-    def __init__(self) -> None:
-        self._files: dict[str, Files] = {}
-        self._new: set[str] = set()
-
-    def put(self, name: str, files: Files) -> None:
-        self._files[name] = files
-        self._new.add(name)
-
-    def get(self, name: str) -> Files | None:
-        return self._files.get(name)
-
-    def news(self, ended: list[str]) -> dict[str, Files]:
-        found, self._new = {name: self._files[name] for name in self._new}, set()
-        for name in ended:
-            self._files.pop(name, None)
-        return found
 
 
 def _task(trial: Trial, mailbox: Any, at_start: Files, initial_agent: bytes | None) -> None:
@@ -70,12 +50,15 @@ def run_on_ray(
     trials: list[Trial], out: Path, jobs: int | None, address: str
 ) -> Iterator[set[str]]:
     """Yields the names of the trials that have reported, twice a second."""
+    if address == "local" and "ray" not in sys.modules:  # it reads these on import
+        os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+        os.environ.setdefault("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # listen on loopback only
     ray = require("ray", "ray")
     with _connected(ray, address, jobs):
         here = ray.util.scheduling_strategies.NodeAffinitySchedulingStrategy(
             ray.get_runtime_context().get_node_id(), soft=True
         )
-        mailbox = ray.remote(_Mailbox).options(num_cpus=0, scheduling_strategy=here).remote()
+        mailbox = ray.remote(Mailbox).options(num_cpus=0, scheduling_strategy=here).remote()
         task = ray.remote(max_retries=_RETRIES, max_calls=1)(_task)
         waiting, running, heard = list(trials), dict[Any, str](), set[str]()
         try:
@@ -111,9 +94,7 @@ def _connected(ray: Any, address: str, jobs: int | None) -> Iterator[None]:
         return
     options: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}
     if address == "local":
-        os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
         options |= {"num_cpus": max(jobs or 1, machine.cores()), "include_dashboard": False}
-        options |= {"_node_ip_address": "127.0.0.1"}
     elif address != "auto":
         _check_reachable(address)
     try:

@@ -13,13 +13,14 @@ from trueppo import machine
 from trueppo.errors import Error
 from trueppo.experiments.plan import OF_THE_MACHINE, Trial
 from trueppo.runs import folder, manifest
-from trueppo.runs.run import Run
 
 _HANDED_IN = ("stop_at", "encoder", "extra_loss", "env_kwargs", "eval_env_kwargs", *OF_THE_MACHINE)
 
 
 def run_trial(trial: Trial, path: Path, after_iteration: Callable[[], None] = lambda: None) -> None:
     """A failure is recorded in the trial's folder, not raised."""
+    from trueppo.runs.run import Run  # with torch, which the process that only directs can spare
+
     path.mkdir(parents=True, exist_ok=True)
     (path / manifest.ERROR).unlink(missing_ok=True)
     try:
