@@ -52,6 +52,7 @@ def test_files_saved_again_give_the_same_report(way, tmp_path):
         ('a,Qbert,1,"1,234.5"', [1234.5]),
         ('a,Qbert,1,"1.234,5"\na,Qbert,2,2.000', [1234.5, 2000]),
         ('a,Qbert,1,"1,234"', "decimals or thousands"),
+        ("a,Qbert,1,1\nA,QBERT,2,2", [1, 2]),
         ("a,Qbert,1,12,5", "decimal commas"),
         ("a,Qbert,1,high", "no finite number"),
         ("a,Qbert,1,1\na,qbert,1,2", "appears twice"),

@@ -4,6 +4,7 @@ import contextlib
 import json
 import math
 import re
+import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -153,10 +154,12 @@ def read_scores(path: Path) -> list[Result]:
     columns = tables.read_columns(path, needed, ["steps"])
     scores = tables.numbers(path, "score", columns["score"])
     steps = tables.numbers(path, "steps", columns.get("steps", [""] * len(scores)))
-    results = []
+    results, spellings = [], dict[str, str]()
     for *names, score, step in zip(*(columns[k] for k in needed[:3]), scores, steps, strict=True):
         if not all(names):
             raise FileError(f"{path} has a row with no method, env or trial: {names}. Fill it in.")
-        method, env, trial = names
+        # A name typed in two letter cases is one name, spelt as it first was.
+        plain = [unicodedata.normalize("NFKC", name) for name in names]
+        method, env, trial = (spellings.setdefault(name.casefold(), name) for name in plain)
         results.append(Result(method, env, trial, float(score), int(step) if step > 0 else None))
     return results

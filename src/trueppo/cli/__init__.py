@@ -1,5 +1,6 @@
 """The `trueppo` command. It parses first and imports later, so `--help` needs no torch."""
 
+import io
 import logging
 import os
 import sys
@@ -19,6 +20,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         arguments = parse(argv)
         if argv is None:
             machine.tune_process()
+            if isinstance(sys.stdout, io.TextIOWrapper):  # a name may not fit the locale
+                sys.stdout.reconfigure(errors="backslashreplace")
         from trueppo.cli import commands
 
         status: int = getattr(commands, arguments.command)(arguments)
