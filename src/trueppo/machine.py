@@ -26,6 +26,12 @@ def cores() -> int:
     return max(1, min(count, int(share))) if share.isdecimal() else count
 
 
+def memory_bytes() -> float:
+    if not hasattr(os, "sysconf"):
+        return math.inf
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+
+
 def share(count: int) -> dict[str, str]:
     """Environment variables that keep a process, and its libraries, to so many cores."""
     names = (_CORES, "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "OPENCV_FOR_THREADS_NUM")

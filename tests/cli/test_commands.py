@@ -61,6 +61,7 @@ def test_presets_are_listed_and_printed(capsys):
         ("train CartPole-v1 --gamma 1.5", "must be from 0 to 1"),
         ("train CartPole-v1 --learning-rate -1e-3", "must be 0 or more"),
         ("train CartPole-v1 --minibatch-size 9999", "holds only"),
+        ("train Taxi --rollout-steps 1M --frame-stack 256", "Lower num_envs"),
         ("train CartPole-v1 --out held", "already holds a run"),
         ("train CartPole-v1 --config absent.toml", "Cannot read absent.toml"),
         ("train CartPole-v1 --env-kwargs colour=red", "takes no argument 'colour'"),

@@ -69,6 +69,25 @@ def test_dropout_and_batch_norm_run_in_evaluation_mode_and_the_user_is_told(capl
     assert "BatchNorm1d and Dropout layers always run in evaluation mode" in caplog.text
 
 
+@pytest.mark.parametrize("channels", [1, 3])
+def test_a_users_encoder_gets_and_keeps_pytorchs_usual_layout(channels):
+    class Usual(nn.Module):
+        def __init__(self, space):
+            super().__init__()
+            assert (space["image"].shape, space["pair"].shape) == ((channels, 9, 8), (2, 2))
+            self.convolution = nn.Conv2d(channels, 4, 3)
+
+        def forward(self, obs):
+            parts = (self.convolution(obs["image"]), obs["pair"].mul_(2))
+            return torch.cat([part.view(len(part), -1) for part in parts], 1)
+
+    image = spaces.Box(0, 255, (9, 8, channels), np.uint8)
+    env = Anything(
+        spaces.Dict(image=image, other=spaces.Discrete(2), pair=spaces.Box(0, 1, (2, 2)))
+    )
+    assert max(ratio_errors(env, SHORT.replace(encoder=Usual))) < 1e-5
+
+
 def test_an_extra_loss_steers_the_policy():
     def always_one(minibatch, outputs):
         assert minibatch.obs["vector"].shape[0] == outputs.logp.shape[0]

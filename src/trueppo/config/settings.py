@@ -96,7 +96,9 @@ class Config:
     max_episode_frames: int = _atari(108_000, "A game's time limit.", least=1, most=2**31 - 1)
 
     num_envs: int = _rollout(8, "Environments stepped side by side.", least=1, most=65_536)
-    rollout_steps: int = _rollout(128, "Steps of each environment an iteration.", least=1)
+    rollout_steps: int = _rollout(
+        128, "Steps of each environment an iteration.", least=1, most=10**6
+    )
     reset_each_rollout: bool = _rollout(False, "Cut all episodes at each rollout's end.")
     gamma: float = _rollout(0.99, "Discount; 1 / (1 - gamma) is the horizon.", least=0, most=1)
     gae_lambda: float = _rollout(0.95, "0 trusts the critic, 1 the rewards.", least=0, most=1)

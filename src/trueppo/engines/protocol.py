@@ -2,11 +2,14 @@
 
 import contextlib
 import dataclasses
+import math
 from typing import Any, Literal, NamedTuple, Protocol, Self
 
 import numpy as np
 
+from trueppo import machine
 from trueppo.envs.spaces.observations import MASK, Arrays
+from trueppo.errors import ConfigError
 from trueppo.networks.model import Model
 
 # The columns of an epoch's statistics, which have a row for each minibatch.
@@ -47,6 +50,12 @@ class Rollout:
     @classmethod
     def allocate(cls, model: Model, steps: int, envs: int) -> Self:
         def zeros(shape: tuple[int, ...] = (), dtype: Any = np.float32) -> np.ndarray:
+            size = steps * envs * math.prod(shape) * np.dtype(dtype).itemsize
+            if size > machine.memory_bytes():
+                raise ConfigError(
+                    f"A rollout of {envs:,} x {steps:,} steps needs over {size / 1e9:,.0f} GB, "
+                    "more than this machine has. Lower num_envs or rollout_steps."
+                )
             return np.zeros((steps, envs, *shape), dtype)
 
         layout = model.actions

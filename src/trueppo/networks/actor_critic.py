@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from trueppo.config import Config
 from trueppo.envs.spaces.actions import ActionLayout
 from trueppo.envs.spaces.observations import MASK, ObservationLayout
-from trueppo.networks.encoders import Tensors, build_encoder
+from trueppo.networks.encoders import Tensors, UserEncoder, build_encoder
 from trueppo.networks.heads import Policy, PolicyHead
 from trueppo.networks.layers import initialized
 from trueppo.networks.memory import Memory
@@ -75,7 +75,9 @@ class ActorCritic(nn.Module):
         """A buffer like `flat`, cut into the shapes of the parameters."""
         parameters = self.trainable()
         pieces = flat.split([p.numel() for p in parameters])  # type: ignore[no-untyped-call]
-        return [_shaped(piece, p.shape) for piece, p in zip(pieces, parameters, strict=True)]
+        # The user's module keeps the usual layout, on which its calls of `.view` may rely.
+        shaped = Tensor.view if isinstance(self.actor.encoder, UserEncoder) else _channels_last
+        return [shaped(piece, p.shape) for piece, p in zip(pieces, parameters, strict=True)]
 
     def forward(
         self, obs: Tensors, memory: Tensor, starts: Tensor | None = None, bf16: bool = False
@@ -90,7 +92,7 @@ class ActorCritic(nn.Module):
         return Forward(policy, self.value(for_value).squeeze(1), state, features)
 
 
-def _shaped(piece: Tensor, shape: torch.Size) -> Tensor:
+def _channels_last(piece: Tensor, shape: torch.Size) -> Tensor:
     if len(shape) != 4:
         return piece.view(shape)
     outputs, inputs, height, width = shape  # a convolution is fastest channels-last

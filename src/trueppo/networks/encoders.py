@@ -90,9 +90,9 @@ class UserEncoder(nn.Module):
     def _input(self, field: Field, obs: Tensors) -> Any:
         frames = self._layout.frames(field, obs)
         if field.key != VECTOR:
-            return self.pixels()[field.key](frames).contiguous()  # so that `.view` works
+            return self.pixels()[field.key](frames).clone(memory_format=torch.contiguous_format)
         keeps_shape = field.shape and not field.one_hot and self._layout.stack == 1
-        return frames.reshape(-1, *field.shape) if keeps_shape else frames
+        return (frames.reshape(-1, *field.shape) if keeps_shape else frames).clone()
 
     def _inputs(self, obs: Tensors) -> Any:
         inputs = {field.name: self._input(field, obs) for field in self._fields}
