@@ -4,7 +4,7 @@
 
 Each side runs in a fresh process, in turn, and the median of the rounds counts. The clock starts
 after the first iteration; the time until then is reported as start-up. We write a whole run
-folder meanwhile, and the peer writes nothing. The peer gets the best of its set-ups. Where bf16
+folder meanwhile, and the peer writes nothing. The first round picks the peer's best set-up. Where bf16
 is native, `atari` is measured in both precisions. `--late` names a Pong run past a million steps,
 a copy of which is resumed and measured in the same rounds.
 """
@@ -24,7 +24,6 @@ import psutil
 from benchmarks import results
 from trueppo import machine
 
-ROUNDS = 3
 ENVS = {
     "cartpole": "CartPole-v1",
     "halfcheetah": "HalfCheetah-v4",
@@ -52,7 +51,7 @@ def time_ours(name: str, setup: str, late: str | None) -> dict:
 
     with tempfile.TemporaryDirectory() as folder:
         if setup == "late":
-            run = trueppo.Run.open(shutil.copytree(late, f"{folder}/run"))
+            run = trueppo.Run.open(shutil.copytree(late, f"{folder}/run"), threads=machine.cores())
         else:
             preset, settings = OURS[name]
             config = trueppo.Config.from_preset(preset, **settings, seed=1, precision=setup)
@@ -148,18 +147,24 @@ def measure(name: str, side: str, setup: str, late: str | None) -> dict:
     }
 
 
-def compare(name: str, late: str | None) -> None:
+def compare(name: str, late: str | None, rounds: int) -> None:
     ours = ["fp32"]
     if name == "atari":
         ours += ["bf16"] * machine.has_native_bf16() + ["late"] * bool(late)
     sides = [("trueppo", setup) for setup in ours] + [("peer", s) for s in PEER_SETUPS[name]]
     sides.append(("environment", "alone"))
-    rounds = [[measure(name, *side, late) for side in sides] for _ in range(ROUNDS)]
+    runs = {side: [measure(name, *side, late)] for side in sides}
+    peer = max(
+        (side for side in sides if side[0] == "peer"), key=lambda s: runs[s][0]["steps_per_s"]
+    )
+    for _ in range(rounds - 1):
+        for side in [*sides[: len(ours)], peer]:
+            runs[side].append(measure(name, *side, late))
     figures = {}
-    for side, runs in zip(sides, zip(*rounds, strict=True), strict=True):
-        medians = {key: round(statistics.median(run[key] for run in runs), 1) for key in runs[0]}
-        figures[", ".join(side)] = {**medians, "rounds": [round(r["steps_per_s"]) for r in runs]}
-    best = max(figures[f"peer, {setup}"]["steps_per_s"] for setup in PEER_SETUPS[name])
+    for side, found in runs.items():
+        medians = {key: round(statistics.median(run[key] for run in found), 1) for key in found[0]}
+        figures[", ".join(side)] = {**medians, "rounds": [round(r["steps_per_s"]) for r in found]}
+    best = figures[", ".join(peer)]["steps_per_s"]
     ratios = {s: round(figures[f"trueppo, {s}"]["steps_per_s"] / best, 2) for s in ours}
     results.keep("speed", name, {"ratio_to_peer": ratios, **figures})
 
@@ -168,12 +173,13 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="+", choices=list(ENVS))
     parser.add_argument("--late", metavar="RUN")
+    parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--one", nargs=2, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     for name in arguments.names:
         match arguments.one:
             case None:
-                compare(name, arguments.late)
+                compare(name, arguments.late, arguments.rounds)
             case ["trueppo", setup]:
                 print(json.dumps(time_ours(name, setup, arguments.late)))
             case ["peer", setup]:

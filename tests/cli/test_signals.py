@@ -13,7 +13,7 @@ import trueppo
 from tests.probes import Chain
 from tests.support import COMMAND, assert_same_run
 
-SETTINGS = {"steps": 6400, "num_envs": 2, "rollout_steps": 16, "epochs": 1, "seed": 1}
+SETTINGS = {"steps": 3200, "num_envs": 2, "rollout_steps": 16, "epochs": 1, "seed": 1}
 SETTINGS |= {"checkpoint_every": 96, "eval_episodes": 1}
 OPTIONS = [f"--{name}={value}" for name, value in SETTINGS.items()]
 

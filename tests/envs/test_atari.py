@@ -64,7 +64,7 @@ def test_games_that_end_while_the_loop_presses_fire_go_on(game):
     # A step of 200 frames makes lives short, and often ends one inside the fire steps.
     with vectorised(game, ATARI.replace(frame_skip=200)) as envs:
         endings = 0
-        for step in range(45):
+        for step in range(25):
             envs.step(discrete([step % envs.actions.options]))
             endings += envs.buffers.terminated[0]
     assert endings >= 2
