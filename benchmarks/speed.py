@@ -4,9 +4,9 @@
 
 Each side runs in a fresh process, in turn, and the median of the rounds counts. The clock starts
 after the first iteration; the time until then is reported as start-up. We write a whole run
-folder meanwhile, and the peer writes nothing. The first round picks the peer's best set-up. Where bf16
-is native, `atari` is measured in both precisions. `--late` names a Pong run past a million steps,
-a copy of which is resumed and measured in the same rounds.
+folder meanwhile, and the peer writes nothing. The first round picks the peer's best set-up.
+Where bf16 is native, `atari` is measured in both precisions. `--late` names a Pong run past a
+million steps, a copy of which is resumed and measured in the same rounds.
 """
 
 import argparse
