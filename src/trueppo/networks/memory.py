@@ -2,6 +2,7 @@
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from trueppo.config import Config
 
@@ -23,14 +24,30 @@ class Memory(nn.Module):
         """One step of N rows; or, given `starts` [L, N], L steps laid one after another."""
         parts = list(state.split(self.size, 1))  # type: ignore[no-untyped-call]
         if starts is None:
-            parts = self._step(features, parts)
+            cell = self.cell
+            parts = list(cell(features, tuple(parts))) if self.is_lstm else [cell(features, state)]
             return parts[0], torch.cat(parts, 1)
-        outputs = []
-        keeps = (~starts).float().unsqueeze(2)
-        for x, keep in zip(features.unflatten(0, starts.shape), keeps, strict=True):  # type: ignore[no-untyped-call]
-            parts = self._step(x, [part * keep for part in parts])
+        # The cell's own sums, with all that does not depend on the state taken out of the loop.
+        inputs = functional.linear(features, self.cell.weight_ih, self.cell.bias_ih)
+        weight, bias, outputs = self.cell.weight_hh.T, self.cell.bias_hh, []
+        inputs = (inputs + bias if self.is_lstm else inputs).view(*starts.shape, -1)
+        for x, keep in zip(inputs, (~starts).float().unsqueeze(2), strict=True):
+            hidden = parts[0] * keep
+            if self.is_lstm:
+                parts = _lstm(torch.addmm(x, hidden, weight), parts[1] * keep)
+            else:
+                parts = [_gru(x, torch.addmm(bias, hidden, weight), hidden)]
             outputs.append(parts[0])
         return torch.cat(outputs), torch.cat(parts, 1)
 
-    def _step(self, x: Tensor, parts: list[Tensor]) -> list[Tensor]:
-        return list(self.cell(x, tuple(parts))) if self.is_lstm else [self.cell(x, parts[0])]
+
+def _lstm(gates: Tensor, cell: Tensor) -> list[Tensor]:
+    enter, forget, candidate, show = gates.chunk(4, 1)
+    cell = torch.addcmul(forget.sigmoid() * cell, enter.sigmoid(), candidate.tanh())
+    return [show.sigmoid() * cell.tanh(), cell]
+
+
+def _gru(from_input: Tensor, from_hidden: Tensor, hidden: Tensor) -> Tensor:
+    (x_reset, x_stay, x_new), (reset, stay, new) = from_input.chunk(3, 1), from_hidden.chunk(3, 1)
+    candidate = torch.addcmul(x_new, (x_reset + reset).sigmoid(), new).tanh()
+    return torch.lerp(candidate, hidden, (x_stay + stay).sigmoid())
