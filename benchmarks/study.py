@@ -1,7 +1,7 @@
 """Checks of `trueppo report` and `trueppo experiment` that are too slow or large for the tests.
 
 python -m benchmarks.study coverage size jobs
-python -m benchmarks.study rliable          # needs the rliable package
+python -m benchmarks.study rliable          # needs rliable, with arch<8 and pandas<3
 python -m benchmarks.study spr --table CSV  # SPR's Atari-100k runs, from eloialonso/iris
 """
 

@@ -1,4 +1,5 @@
 import json
+import re
 
 import pytest
 
@@ -12,7 +13,7 @@ SHORT = {"steps": 64, "num_envs": 2, "rollout_steps": 16, "epochs": 1, "eval_epi
 OPTIONS = [f"--{name}={value}" for name, value in SHORT.items()]
 
 
-def test_a_study_pauses_goes_on_skips_and_refuses_to_mix(tmp_path, capsys):
+def test_a_study_pauses_goes_on_skips_and_refuses_to_mix(tmp_path, capsys, monkeypatch):
     out = tmp_path / "study"
     words = [
         "experiment",
@@ -24,7 +25,10 @@ def test_a_study_pauses_goes_on_skips_and_refuses_to_mix(tmp_path, capsys):
     ]
     assert main([*words, "--stop-at=32", "--jobs=2"]) == 0
     assert "0 of 2 trials are done" in capsys.readouterr().out
+    monkeypatch.setenv("FORCE_COLOR", "1")  # as in a terminal
+    monkeypatch.setenv("TERM", "xterm")
     assert main([*words, "--jobs=2"]) == 0
+    assert re.search(r"ppo,clip=0.3/CartPole-v1/1 +running +step 32", capsys.readouterr().err)
     trial = out / "ppo,clip=0.3/CartPole-v1/1"
     alone = trueppo.train("CartPole-v1", out=tmp_path / "alone", seed=1, clip=0.3, **SHORT)
     assert_same_run(alone.path, trial)

@@ -9,12 +9,8 @@ from trueppo.networks.memory import Memory
 def test_a_sequence_is_pytorchs_cell_step_by_step_with_resets(kind):
     torch.manual_seed(0)
     memory = Memory(3, Config(memory=kind, memory_size=4, weight_init="pytorch"))
-    features, first, starts = (
-        torch.randn(5, 2, 3),
-        torch.randn(2, memory.width),
-        torch.rand(5, 2) < 0.3,
-    )
-    assert starts[1:].any()
+    features, first = torch.randn(5, 2, 3), torch.randn(2, memory.width)
+    starts = torch.tensor([[1, 0], [0, 0], [0, 1], [1, 0], [0, 0]]).bool()
     state, expected = first, []
     for x, start in zip(features, starts, strict=True):
         output, state = memory(x, torch.where(start[:, None], 0, state), None)
