@@ -44,7 +44,7 @@ def read_progress(path: Path) -> Result:
     if not _is_folder_of(env, full):  # a single run, in no experiment
         method, env, trial = "ppo", full.rpartition(":")[2].strip("<>"), f"{env}/{trial}"
     curve = Curve(steps[known], scores[known], seconds)
-    result = Result(method, env, trial, steps=int(steps.max(initial=0)), curve=curve, info=info)
+    result = Result(method, env, trial, steps=int(steps.max(initial=0)), curve=curve)
     result.status = info["status"] if info.get("status") in _STATUSES else None
     if result.status != "done" and (path.parent / manifest.ERROR).exists():
         result.status = "failed"

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
@@ -37,7 +37,6 @@ class Result:
     curve: Curve | None = None
     status: str | None = None  # None where the files do not say
     frame_skip: int = 1
-    info: dict[str, Any] = dataclasses.field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if game := games.benchmark_game(self.env):

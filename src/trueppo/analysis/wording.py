@@ -1,4 +1,4 @@
-"""The report's tables as text, for the terminal and the page alike."""
+"""Scores and the report's tables as text, for the terminal and the page alike."""
 
 import math
 from typing import Any, NamedTuple
@@ -16,6 +16,12 @@ class Table(NamedTuple):
 
 def number(value: float) -> str:
     return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
+
+
+def format_score(score: float) -> str:
+    if math.isnan(score):
+        return "none yet"
+    return f"{score:,.1f}" if abs(score) >= 10 else f"{score:.3g}"
 
 
 def interval(estimate: dict[str, float | None]) -> str:

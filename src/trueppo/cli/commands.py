@@ -148,7 +148,8 @@ _NOT_SETTINGS = ("env", "preset")
 
 
 def _train_to_end(run: "Run") -> int:
-    from trueppo.cli.progress import follow, format_score
+    from trueppo.analysis.wording import format_score
+    from trueppo.cli.progress import follow
     from trueppo.runs.folder import resume_command
 
     assert run.path is not None

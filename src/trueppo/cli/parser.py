@@ -7,16 +7,11 @@ from collections.abc import Iterable, Sequence
 from typing import Any, Literal, NoReturn, get_args, get_origin
 
 import trueppo
-from trueppo.config.settings import SETTINGS
+from trueppo.config.settings import CHANGEABLE_ON_RESUME, SETTINGS
 from trueppo.errors import ConfigError, suggest
 
 _ENV = "a Gymnasium id, an Atari game, module:Id-v0 or path/to/file.py:Name"
 _AGENT = "a run folder or an agent file"
-_ON_RESUME = (
-    "stop_at",
-    *(name for name, field in SETTINGS.items() if field.metadata["group"] == "machine"),
-    *("encoder", "extra_loss", "env_kwargs", "eval_env_kwargs", "replay_on_resume"),
-)
 
 
 class _Parser(argparse.ArgumentParser):
@@ -109,7 +104,7 @@ def _resume(parser: argparse.ArgumentParser) -> None:
     """Go on from a run's checkpoint. This imports the code that its config.toml names."""
     parser.add_argument("run", metavar="RUN")
     parser.add_argument("--env", help="in place of the one that config.toml names")
-    _add_settings(parser, _ON_RESUME)
+    _add_settings(parser, CHANGEABLE_ON_RESUME)
 
 
 def _eval(parser: argparse.ArgumentParser) -> None:

@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
+from trueppo.analysis.wording import format_score
 from trueppo.runs.logs import passes
 from trueppo.runs.run import Run
 
@@ -49,12 +50,6 @@ def follow(run: Run) -> None:
             if by_time or passes(config.log_every, before, step) or step >= total:
                 print(f"step {step:,} of {total:,}  {text}", file=sys.stderr, flush=True)
                 printed_at = now
-
-
-def format_score(score: float) -> str:
-    if math.isnan(score):
-        return "none yet"
-    return f"{score:,.1f}" if abs(score) >= 10 else f"{score:.3g}"
 
 
 def sparkline(values: Sequence[float]) -> str:

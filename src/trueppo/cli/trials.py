@@ -13,7 +13,7 @@ from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
-from trueppo.cli.progress import format_score
+from trueppo.analysis.wording import format_score
 from trueppo.experiments.study import Study, TrialState
 
 _ORDER = ("running", "failed", "paused", "waiting", "done")

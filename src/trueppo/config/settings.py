@@ -223,8 +223,15 @@ class Config:
 
 SETTINGS = {field.name: field for field in dataclasses.fields(Config)}
 _ALTERNATIVES = {"minibatch_size": "num_minibatches", "num_minibatches": "minibatch_size"}
-_CODE = ("encoder", "extra_loss")
+CODE_SETTINGS = ("encoder", "extra_loss")
 _TABLES = ("env_kwargs", "eval_env_kwargs")
+CHANGEABLE_ON_RESUME = (
+    "stop_at",
+    *(name for name, field in SETTINGS.items() if field.metadata["group"] == "machine"),
+    *CODE_SETTINGS,
+    *_TABLES,
+    "replay_on_resume",
+)
 
 
 def overlay(earlier: Mapping[str, Any], later: Mapping[str, Any]) -> dict[str, Any]:
@@ -247,7 +254,7 @@ def to_stored(config: Config) -> dict[str, Any]:
     for name, value in stored.items():
         if value is None:
             stored[name] = "off"
-        elif name in _CODE:
+        elif name in CODE_SETTINGS:
             is_name = isinstance(value, str)
             stored[name] = usercode.absolute(value) if is_name else usercode.placeholder(value)
         elif name in _TABLES:

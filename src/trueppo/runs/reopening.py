@@ -7,7 +7,7 @@ from typing import Any
 
 from trueppo import machine, usercode
 from trueppo.config import Config
-from trueppo.config.settings import SETTINGS, overlay
+from trueppo.config.settings import CHANGEABLE_ON_RESUME, CODE_SETTINGS, overlay
 from trueppo.envs.source import EnvLike, EnvSource, resolve, resolve_stored
 from trueppo.errors import ConfigError, Error, FileError
 from trueppo.runs import folder, recorder
@@ -16,30 +16,20 @@ from trueppo.training.trainer import Trainer
 
 log = logging.getLogger(__name__)
 
-_CODE = ("encoder", "extra_loss")
-CHANGEABLE = (
-    "stop_at",
-    *(name for name, field in SETTINGS.items() if field.metadata["group"] == "machine"),
-    *_CODE,
-    "env_kwargs",
-    "eval_env_kwargs",
-    "replay_on_resume",
-)
-
 
 def settings_for(
     path: Path, state: State, env: EnvLike | None, changes: dict[str, Any]
 ) -> tuple[EnvSource, Config, dict[str, Any]]:
     """The environment, the settings, and what `auto` became before and can be again."""
     changes = overlay({}, {name: value for name, value in changes.items() if value is not None})
-    for name in changes.keys() - set(CHANGEABLE):
+    for name in changes.keys() - set(CHANGEABLE_ON_RESUME):
         raise ConfigError(
             f"{name} cannot change on resume: that would be another run. Start one from this "
             "agent with --init-from."
         )
     env_name, config = folder.read_config(path)
     config = config.replace(**changes)
-    for name in _CODE:
+    for name in CODE_SETTINGS:
         if usercode.is_placeholder(getattr(config, name)):
             raise ConfigError(
                 f"The run's {name} was the Python object {getattr(config, name)}, which a file "
