@@ -19,7 +19,7 @@ MISTAKES = {  # the module, the right text, and the wrong one
     "1 broadcast": (LOSSES, '    check_shapes("B", values=values, old_values=old_values, targets=targets)\n', ""),
     "2 stale first observation": (COLLECTOR, STALE, STALE + "        buffers.obs[VECTOR][:] = rollout.obs[VECTOR][0]\n"),
     "3 reward a step off": (COLLECTOR, 'results["reward"]', 'np.roll(results["reward"], 1, 0)'),
-    "4 time limit as death": (TRAINER, "(not config.bootstrap_time_limit)", "True"),
+    "4 time limit as death": (TRAINER, "deaths(config.bootstrap_time_limit)", "deaths(False)"),
     "4 time limit from the next episode": (COLLECTOR, "buffers.final_obs", "buffers.obs"),
     "5 last step from the wrong state": (COLLECTOR, "steps - 1, buffers.obs,", "steps - 1, {VECTOR: rollout.obs[VECTOR][-1]},"),
     "6 the old value as target": (TRAINER, "= advantages + values", "= values"),

@@ -12,8 +12,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 
 from benchmarks import results
-from trueppo import tables
-from trueppo.analysis import published
+from trueppo import published, tables
 
 PLOT = Path(__file__).parents[1] / "docs/pong.png"
 

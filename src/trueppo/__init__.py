@@ -9,9 +9,11 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from trueppo import maths as maths
     from trueppo.agent import Agent
+    from trueppo.analysis.diagnose import diagnose
     from trueppo.analysis.report import report
     from trueppo.api import evaluate, experiment, load, resume, train
     from trueppo.config import Config
+    from trueppo.diagnosis.environment.check import check
     from trueppo.errors import Error
     from trueppo.runs.run import Run
     from trueppo.training.trainer import Iteration
@@ -23,6 +25,8 @@ __all__ = [
     "Error",
     "Iteration",
     "Run",
+    "check",
+    "diagnose",
     "evaluate",
     "experiment",
     "load",
@@ -37,6 +41,8 @@ _HOMES = {
     "Error": "errors",
     "Iteration": "training.trainer",
     "Run": "runs.run",
+    "check": "diagnosis.environment.check",
+    "diagnose": "analysis.diagnose",
     "report": "analysis.report",
 }
 

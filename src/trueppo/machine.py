@@ -1,8 +1,10 @@
 """What this machine has: cores, CPU features and package versions."""
 
+import atexit
 import contextlib
 import ctypes
 import functools
+import gc
 import math
 import os
 import platform
@@ -51,6 +53,10 @@ def tune_process() -> None:
             ctypes.CDLL(None).mallopt(option, size)
     # Idle threads spin between operations, but not for so long that they starve the workers.
     os.environ.setdefault("GOMP_SPINCOUNT", "10000")
+    # Importing torch and numba makes a million objects that never die. Looking for garbage among
+    # them, as they come and again at the exit, is a fifth of a short run.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
 
 
 @functools.cache

@@ -1,5 +1,6 @@
 """CSV files as people really save them."""
 
+import contextlib
 import csv
 import io
 import math
@@ -14,6 +15,7 @@ from trueppo.storage import read_text
 
 LIMIT_MB = 512
 _HEADER_WITHIN = 20  # lines
+_LARGEST = 1e100
 _UNKNOWN = {"", "nan", "na", "n/a", "#n/a", "none", "null"}
 # Digits in groups of three, then perhaps the other mark and decimals: 1,234.5 or 1.234,5.
 _GROUPED = {
@@ -31,12 +33,13 @@ def column_name(text: str) -> str:
 
 
 def read_table(
-    path: Path, needed: Collection[str], at_most: int | None = None
+    path: Path, needed: Collection[str], at_most: int | None = None, first: int = 0
 ) -> tuple[list[str], list[list[str]]]:
     """The header that names the `needed` columns, and the rows under it, each of its length.
 
     Any of the usual separators will do. Titles above the header and empty rows are skipped, and
-    so is a last row that a crash cut short. With `at_most`, a long table is sampled evenly.
+    so is a last row that a crash cut short. With `at_most`, a long table is sampled evenly
+    after its `first` rows.
     """
     text = read_text(path, LIMIT_MB)
     lines = text.split("\n")
@@ -45,8 +48,9 @@ def read_table(
             header = next(_rows(path, line, separator), [])
             if set(needed) <= set(map(column_name, header)):
                 body = lines[skipped + 1 :]
-                if at_most and len(body) > 2 * at_most and '"' not in text:
-                    body = body[: -_HEADER_WITHIN : len(body) // at_most] + body[-_HEADER_WITHIN:]
+                if at_most and len(body) > 2 * at_most + first and '"' not in text:
+                    middle = body[first : -_HEADER_WITHIN : len(body) // at_most]
+                    body = body[:first] + middle + body[-_HEADER_WITHIN:]
                 rows = _rows(path, "\n".join(body), separator)
                 kept = [row for row in rows if any(row) and row != header]
                 if kept and len(kept[-1]) < len(header) and not text.endswith("\n"):
@@ -76,9 +80,13 @@ def _fitted(path: Path, row: list[str], width: int) -> list[str]:
 
 
 def read_columns(
-    path: Path, needed: Collection[str], optional: Collection[str] = (), at_most: int | None = None
+    path: Path,
+    needed: Collection[str],
+    optional: Collection[str] = (),
+    at_most: int | None = None,
+    first: int = 0,
 ) -> dict[str, list[str]]:
-    header, rows = read_table(path, needed, at_most)
+    header, rows = read_table(path, needed, at_most, first)
     names = [column_name(name) for name in header]
     for name in (*needed, *optional):
         if names.count(name) > 1:
@@ -87,21 +95,22 @@ def read_columns(
     return {name: [row[place] for row in rows] for name, place in places.items()}
 
 
-def read_numbers(
-    path: Path, needed: Collection[str], optional: Collection[str] = (), at_most: int | None = None
-) -> dict[str, np.ndarray]:
-    columns = read_columns(path, needed, optional, at_most)
-    return {name: numbers(path, name, cells) for name, cells in columns.items()}
+def read_numbers(path: Path, needed: Collection[str]) -> dict[str, np.ndarray]:
+    return {name: numbers(path, name, cells) for name, cells in read_columns(path, needed).items()}
 
 
 def numbers(path: Path, name: str, cells: list[str]) -> np.ndarray:
     """A column, with NaN where it is empty. All its cells decide together what a comma means."""
+    is_count = "step" in name  # where a mark before three digits can only group thousands
+    with contextlib.suppress(ValueError):  # a column as a program wrote it is far quicker to read
+        plain = np.array([float(cell or "nan") for cell in cells], np.float64)
+        if not (np.abs(plain) >= _LARGEST).any() and not (is_count and "." in "".join(cells)):
+            return plain
     cells = [re.sub(r"[\s']", "", cell).replace("\N{MINUS SIGN}", "-") for cell in cells]
     marked = {mark: [cell for cell in cells if mark in cell] for mark in ",."}
     groups = {
         m: bool(found) and all(map(_GROUPED[m].fullmatch, found)) for m, found in marked.items()
     }
-    is_count = "step" in name  # where a mark before three digits can only group thousands
     if groups[","] and not marked["."] and not is_count and max(c.count(",") for c in cells) == 1:
         raise FileError(
             f"In {path}, the comma of {name} {marked[','][0]} could mark decimals or thousands. "
@@ -122,7 +131,7 @@ def _number(path: Path, name: str, cell: str) -> float:
     if cell.lower() in _UNKNOWN:
         return math.nan
     try:
-        if abs(value := float(cell)) < 1e100:
+        if abs(value := float(cell)) < _LARGEST:
             return value
     except ValueError:
         pass

@@ -81,3 +81,10 @@ def test_bad_input_gets_one_line_and_leaves_nothing(words, message, tmp_path, ca
     (line,) = capsys.readouterr().err.splitlines()
     assert message in line
     assert sorted(path.name for path in tmp_path.rglob("*")) == ["held", "info.json"]
+
+
+@pytest.mark.parametrize("preset", [[], ["--preset", "atari-fast"]])
+def test_the_original_atari_recipe_says_its_length_and_names_the_fast_one(preset, capsys):
+    assert main(["train", "Pong", *preset, *SHORT, "--eval-episodes", "0", "--workers", "0"]) == 0
+    said = capsys.readouterr().err
+    assert ("64 steps will take about 1 min" in said and "atari-fast" in said) == (not preset)

@@ -43,6 +43,10 @@ MIXED = spaces.Dict(
 CASES = {
     "vector": (lambda: gym.make("Pendulum-v1", max_episode_steps=20), {}),
     "image": (lambda: Anything(spaces.Box(0, 255, (40, 40, 3), np.uint8), spaces.Discrete(5)), {}),
+    "image less its background": (
+        lambda: Anything(spaces.Box(0, 255, (42, 42, 1), np.uint8), spaces.Discrete(5)),
+        {"subtract_background": True, "encoder": "compact"},
+    ),
     "nested, masked, stacked, gru": (
         lambda: Anything(NESTED, MIXED, options=5),
         {"frame_stack": 3, "memory": "gru", "distribution": "beta", "critic_only_keys": "secret"},

@@ -34,6 +34,7 @@ def assert_same_with_gradients(network, found, expected):
         ("nature", 84, 1, 3),
         ("nature-small", 42, 4, 64),
         ("nature", 47, 4, 1),
+        ("compact", 42, 4, 8),
     ],
 )
 def test_distinct_patches_give_the_dense_networks_outputs_and_gradients(kind, size, stack, count):

@@ -33,7 +33,7 @@ def info(path):
         ("HalfCheetah-v5", {"engine": "compiled", "max_episode_steps": 40}, 0),
         ("HalfCheetah-v5", {"engine": "torch"}, 0),
         ("Breakout", {"sticky_actions": 0.25, "frame_skip": 8}, 2),
-        ("Qbert", {"frame_skip": 12}, 0),
+        ("Qbert", {"frame_skip": 12, "preset": "atari-fast"}, 0),
         ("tests.probes:Recall", {"memory": "lstm", "env_kwargs": {"delay": 6}}, 0),
     ],
 )
@@ -49,6 +49,15 @@ def test_a_paused_run_ends_as_one_left_alone(env, settings, workers, tmp_path, c
     assert_same_run(tmp_path / "whole", tmp_path / "paused")
     assert info(tmp_path / "paused")["status"] == "done"
     assert "not exact" not in caplog.text
+
+
+def test_a_target_score_finishes_the_run_for_good(tmp_path):
+    # Every episode of 3 steps scores 1. Two environments finish 20 of them within 64 steps.
+    name = "tests.probes:Chain"
+    assert trueppo.train(name, out=tmp_path, target_score=1, **SHORT).global_step == 64
+    assert info(tmp_path)["status"] == "done"
+    assert trueppo.resume(tmp_path).global_step == 64
+    assert trueppo.train(name, target_score=1.01, **SHORT).global_step == 192
 
 
 def test_a_curriculum_is_replayed(tmp_path):

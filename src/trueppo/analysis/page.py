@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from trueppo.analysis import charts, published, wording
+from trueppo import published
+from trueppo.analysis import charts, wording
 from trueppo.analysis.summary import Groups
 from trueppo.analysis.trials import Result
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import logging
 import math
 import re
 import unicodedata
@@ -13,25 +14,21 @@ import numpy as np
 
 from trueppo import storage, tables
 from trueppo.analysis.trials import CURVE_POINTS, Curve, Result
+from trueppo.diagnosis.training.history import History
 from trueppo.envs import games
 from trueppo.errors import Error, FileError
-from trueppo.runs import folder, manifest
+from trueppo.runs import folder, history, manifest
+
+log = logging.getLogger(__name__)
 
 _CLEANRL_TAGS = ("charts/episodic_return", "charts/episode_reward")
 
 
 def read_progress(path: Path) -> Result:
     """`<method>/<env>/<id>/progress.csv`, ours or anyone's, with or without `info.json`."""
-    needed = ("global_step", "mean_reward")
-    columns = tables.read_numbers(path, needed, ["elapsed_s"], at_most=CURVE_POINTS)
+    columns = history.read_progress(path)
     steps, scores = columns["global_step"], columns["mean_reward"]
-    if (np.diff(steps) < 0).any() or np.isnan(scores[-1:]).any():  # a sample will not do
-        columns = tables.read_numbers(path, needed, ["elapsed_s"])
-        steps, scores = columns["global_step"], columns["mean_reward"]
-    if np.isnan(steps).any():
-        raise FileError(f"{path} has a row with no global_step. Fill it in, or delete the row.")
-    order = np.argsort(steps, kind="stable")
-    known = order[~np.isnan(scores[order])]
+    known = np.flatnonzero(~np.isnan(scores))
     known = known[
         np.unique(np.linspace(0, len(known) - 1, min(len(known), 2 * CURVE_POINTS)).astype(int))
     ]
@@ -39,7 +36,7 @@ def read_progress(path: Path) -> Result:
     if seconds is not None and np.isnan(seconds).any():
         seconds = None
 
-    info, (method, env, trial) = _info(path.parent), _names(path.parent)
+    info, (method, env, trial) = history.read_any_info(path.parent), _names(path.parent)
     full = str(info.get("env", env)) if "format_version" in info else env
     if not _is_folder_of(env, full):  # a single run, in no experiment
         method, env, trial = "ppo", full.rpartition(":")[2].strip("<>"), f"{env}/{trial}"
@@ -48,9 +45,14 @@ def read_progress(path: Path) -> Result:
     result.status = info["status"] if info.get("status") in _STATUSES else None
     if result.status != "done" and (path.parent / manifest.ERROR).exists():
         result.status = "failed"
-    if result.frame_skip > 1 and (path.parent / folder.CONFIG).exists():
-        with contextlib.suppress(Error):
-            result.frame_skip = folder.read_config(path.parent)[1].frame_skip
+    result.history = History(result.env, columns)
+    if "format_version" in info and (path.parent / folder.CONFIG).exists():
+        try:
+            result.history = history.of_run(path.parent, info, columns)
+        except Error as error:
+            log.warning(f"Only the scores of {result.name} are diagnosed: {error}")
+    if result.frame_skip > 1 and result.history.config is not None:
+        result.frame_skip = result.history.config.frame_skip
     return result
 
 
@@ -59,18 +61,6 @@ _STATUSES = ("running", "paused", "done", "failed")
 
 def _is_folder_of(name: str, env: str) -> bool:
     return re.sub(r"\W", "", env.rpartition(":")[2]) == re.sub(r"\W", "", name)
-
-
-def _info(path: Path) -> dict[str, Any]:
-    if not (path / folder.INFO).is_file():
-        return {}
-    try:
-        info = json.loads(storage.read_text(path / folder.INFO, limit_mb=1))
-    except (ValueError, RecursionError):
-        raise FileError(f"{path / folder.INFO} is not JSON. Repair it, or delete it.") from None
-    if not isinstance(info, dict):
-        return {}
-    return folder.read_info(path) if "format_version" in info else info
 
 
 def _names(path: Path) -> tuple[str, str, str]:

@@ -7,8 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from trueppo.analysis import published, statistics
+from trueppo import published
+from trueppo.analysis import statistics
 from trueppo.analysis.trials import Result
+from trueppo.diagnosis.training import rules
 from trueppo.envs import games
 
 Groups = dict[str, dict[str, list[Result]]]  # method, then environment
@@ -53,6 +55,11 @@ def summarize(results: list[Result]) -> dict[str, Any]:
             for r in results
             if r.status != "done"
         ],
+        "findings": {
+            r.name: [finding.as_dict() for finding in rules.apply(r.history)]
+            for r in results
+            if r.history is not None
+        },
         "notes": _notes(groups, every, shared),
     }
 

@@ -6,6 +6,7 @@ from typing import Self
 
 import numpy as np
 
+from trueppo.diagnosis.training.history import History
 from trueppo.envs import games
 
 CURVE_POINTS = 200
@@ -37,6 +38,7 @@ class Result:
     curve: Curve | None = None
     status: str | None = None  # None where the files do not say
     frame_skip: int = 1
+    history: History | None = None  # where there is a curve
 
     def __post_init__(self) -> None:
         if game := games.benchmark_game(self.env):
@@ -44,6 +46,8 @@ class Result:
         if self.curve is not None and len(self.curve.steps):
             self.score = float(self.curve.scores[-1])
             self.steps = self.steps or int(self.curve.steps[-1])
+            progress = {"global_step": self.curve.steps, "mean_reward": self.curve.scores}
+            self.history = History(self.env, progress)
 
     @property
     def name(self) -> str:

@@ -24,6 +24,11 @@ def format_score(score: float) -> str:
     return f"{score:,.1f}" if abs(score) >= 10 else f"{score:.3g}"
 
 
+def printable(text: str) -> str:
+    """Text from a file, with no escape code left for a terminal to act on."""
+    return "".join(letter if letter.isprintable() else "?" for letter in text)
+
+
 def interval(estimate: dict[str, float | None]) -> str:
     value, low, high = (estimate[key] for key in ("value", "low", "high"))
     if value is None:
@@ -57,6 +62,15 @@ def tables(summary: dict[str, Any]) -> dict[str, Table]:
                 for name, each in methods.items()
                 for env in each["scores"]
             ),
+        ),
+        "findings": Table(
+            "Findings. `trueppo diagnose` on a trial's folder says more",
+            ["Trial", "Finding", "Advice"],
+            [
+                [trial, f"{each['severity']}: {each['code']}", each["advice"]]
+                for trial, findings in summary["findings"].items()
+                for each in findings
+            ],
         ),
         "incomplete": Table(
             "Unfinished and missing trials",

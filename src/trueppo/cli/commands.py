@@ -42,7 +42,9 @@ def train(arguments: Namespace) -> int:
 
     from trueppo.runs.run import Run
 
-    return _train_to_end(Run(source.name, config, out, init_from=arguments.init_from))
+    run = Run(source.name, config, out, init_from=arguments.init_from)
+    is_original = not arguments.config and (arguments.preset or source.preset) == "atari"
+    return _train_to_end(run, is_original_atari=is_original and bool(source.game))
 
 
 def resume(arguments: Namespace) -> int:
@@ -136,6 +138,29 @@ def report(arguments: Namespace) -> int:
     return 0
 
 
+def check(arguments: Namespace) -> int:
+    from trueppo.cli.findings import exit_status, show_check
+    from trueppo.diagnosis.environment.check import check
+
+    _, settings = _recipe(arguments)
+    with contextlib.redirect_stdout(sys.stderr):  # an environment's file may print
+        result = check(arguments.env, preset=arguments.preset, **settings)
+    _print_json(result) if arguments.json else show_check(result)
+    return exit_status(result)
+
+
+def diagnose(arguments: Namespace) -> int:
+    from trueppo.analysis.diagnose import diagnose
+    from trueppo.cli.findings import exit_status, show_diagnosis
+
+    with contextlib.redirect_stdout(sys.stderr):
+        result = diagnose(
+            arguments.run, confirm=arguments.confirm, env=arguments.env, **arguments.settings
+        )
+    _print_json(result) if arguments.json else show_diagnosis(result)
+    return exit_status(result)
+
+
 def _recipe(arguments: Namespace) -> tuple[str, dict[str, Any]]:
     """The environment that `--config` names, if any; and its settings under the options."""
     stored = read_settings(Path(arguments.config).expanduser()) if arguments.config else {}
@@ -147,14 +172,14 @@ def _recipe(arguments: Namespace) -> tuple[str, dict[str, Any]]:
 _NOT_SETTINGS = ("env", "preset")
 
 
-def _train_to_end(run: "Run") -> int:
+def _train_to_end(run: "Run", is_original_atari: bool = False) -> int:
     from trueppo.analysis.wording import format_score
     from trueppo.cli.progress import follow
     from trueppo.runs.folder import resume_command
 
     assert run.path is not None
     try:
-        follow(run)
+        follow(run, is_original_atari)
     except Error as error:
         error.args = (f"{error} To go on from the last checkpoint: {resume_command(run.path)}",)
         raise

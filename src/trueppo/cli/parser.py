@@ -81,10 +81,11 @@ class _Joined(argparse.Action):
         setattr(namespace, self.dest, ",".join(values))
 
 
-def _add_recipe(parser: argparse.ArgumentParser) -> None:
+def _add_recipe(parser: argparse.ArgumentParser, trains: bool = True) -> None:
     parser.add_argument("--preset", metavar="NAME", help="if absent, the environment picks")
     parser.add_argument("--config", metavar="FILE", help="settings in TOML, laid over the preset")
-    parser.add_argument("--init-from", metavar="AGENT", help="start from this agent's weights")
+    if trains:
+        parser.add_argument("--init-from", metavar="AGENT", help="start from this agent's weights")
     _add_settings(parser, SETTINGS)
 
 
@@ -159,9 +160,30 @@ def _report(parser: argparse.ArgumentParser) -> None:
     _add_json(parser)
 
 
+def _check(parser: argparse.ArgumentParser) -> None:
+    """Probe an environment for some seconds, with the settings that it would be trained with."""
+    parser.usage = "trueppo check ENV [--json] [--preset NAME] [--config FILE] [--SETTING X]..."
+    parser.add_argument("env", metavar="ENV", help=_ENV)
+    _add_json(parser)
+    _add_recipe(parser, trains=False)
+
+
+def _diagnose(parser: argparse.ArgumentParser) -> None:
+    """Say why a run is not learning."""
+    parser.add_argument("run", metavar="RUN", help="a run folder, or another library's log")
+    parser.add_argument("--env", help="check this environment too, and use it for --confirm")
+    parser.add_argument(
+        "--confirm",
+        action="store_true",
+        help="test the advice by short reruns; this imports the code that config.toml names",
+    )
+    _add_json(parser)
+    _add_settings(parser, (name for name in CHANGEABLE_ON_RESUME if name != "stop_at"))
+
+
 def _presets(parser: argparse.ArgumentParser) -> None:
     """List the recipes, or print one."""
     parser.add_argument("name", metavar="NAME", nargs="?")
 
 
-_COMMANDS = (_train, _resume, _eval, _export, _experiment, _report, _presets)
+_COMMANDS = (_train, _resume, _eval, _export, _experiment, _report, _check, _diagnose, _presets)

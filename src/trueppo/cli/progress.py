@@ -21,7 +21,7 @@ _LINE_EVERY_S = 5.0
 _SPEED_OVER = 20  # iterations
 
 
-def follow(run: Run) -> None:
+def follow(run: Run, is_original_atari: bool = False) -> None:
     """Run it to its end, reporting on standard error."""
     config, console = run.config, Console(stderr=True)
     total = config.iterations * config.batch_size
@@ -38,6 +38,10 @@ def follow(run: Run) -> None:
             marks.append((now, step))
             speed = (step - marks[0][1]) / (now - marks[0][0])
             left = datetime.timedelta(seconds=round(max(0, total - step) / max(speed, 1e-3)))
+            # The first iteration may compile, so the second one tells the pace.
+            if is_original_atari and iteration.index == min(1, total // config.batch_size - 1):
+                seconds = total * (now - marks[-2][0]) / config.batch_size
+                print(_hint(total, seconds), file=sys.stderr, flush=True)
             score = iteration.mean_reward
             text = f"{left} left  {speed:,.0f} steps/s  score {format_score(score)}"
             if console.is_terminal:
@@ -50,6 +54,15 @@ def follow(run: Run) -> None:
             if by_time or passes(config.log_every, before, step) or step >= total:
                 print(f"step {step:,} of {total:,}  {text}", file=sys.stderr, flush=True)
                 printed_at = now
+
+
+def _hint(steps: int, seconds: float) -> str:
+    minutes = math.ceil(seconds / 60)
+    length = f"{seconds / 3600:.1f} hours" if minutes > 90 else f"{minutes} min"
+    return (
+        f"This is the original recipe, and its {steps:,} steps will take about {length} here. "
+        "Where a good score soon matters more than replication, use --preset atari-fast."
+    )
 
 
 def sparkline(values: Sequence[float]) -> str:

@@ -23,5 +23,4 @@ def show(summary: dict[str, Any]) -> None:
 
 
 def _plain(text: str) -> Text:
-    """Names come from files. Neither markup nor a terminal's escape codes in them may act."""
-    return Text("".join(letter if letter.isprintable() else "?" for letter in text))
+    return Text(wording.printable(text))  # names come from files, and markup in them must not act

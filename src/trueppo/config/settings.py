@@ -16,7 +16,7 @@ from trueppo.config.files import preset_text
 from trueppo.errors import ConfigError, suggest
 
 Schedule = Literal["constant", "linear"]
-BUILT_IN_ENCODERS = ("auto", "mlp", "nature", "nature-small", "grid", "impala")
+BUILT_IN_ENCODERS = ("auto", "mlp", "nature", "nature-small", "compact", "grid", "impala")
 
 
 def _setting(group: str, default: Any, help: str, **limits: float) -> Any:
@@ -38,6 +38,7 @@ class Config:
 
     steps: int = _run(1_000_000, "Environment steps; the length of every schedule.", least=1)
     stop_at: int | None = _run(None, "Pause at the first iteration's end at or past this.", least=1)
+    target_score: float | None = _run(None, "Finish once the last 20 scores average this much.")
     seed: int | None = _run(None, "If absent, a random one, recorded.", least=0, most=2**63 - 1)
     checkpoint_every: int | None = _run(None, "Steps between checkpoints.", least=1)
     checkpoint_every_s: float | None = _run(60.0, "Seconds between checkpoints.", above=0)
@@ -45,6 +46,7 @@ class Config:
         None, "Steps between TensorBoard points and plain lines; off is automatic.", least=1
     )
     histograms_every: int | None = _run(None, "Steps between TensorBoard histograms.", least=1)
+    live_diagnosis: bool = _run(True, "Warn during training of what `diagnose` would find.")
     eval_every: int | None = _run(None, "Steps between evaluations that keep the best.", least=1)
     eval_episodes: int = _run(10, "Episodes an evaluation; 0 for no final one.", least=0)
     eval_deterministic: bool = _run(False, "Evaluate the likeliest action, not a sampled one.")
@@ -79,6 +81,9 @@ class Config:
     ignore_keys: tuple[str, ...] = _env((), "Observation keys hidden from the whole agent.")
     scale_actions: bool = _env(False, "The policy's -1 to 1 spans a Box's bounds.")
     normalize_obs: bool = _env(False, "Standardise Box observations by running statistics.")
+    subtract_background: bool = _env(
+        False, "Show a large uint8 image as its difference from each pixel's usual value."
+    )
     obs_clip: float | None = _env(10.0, "Bound on a normalised observation.", above=0)
     normalize_reward: bool = _env(False, "Divide rewards by the std of the discounted return.")
     reward_clip: float | None = _env(10.0, "Bound on a normalised reward.", above=0)

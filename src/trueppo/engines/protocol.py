@@ -70,6 +70,10 @@ class Rollout:
             **{n: zeros() for n in ("logp", "values", "next_values", "advantages", "targets")},
         )
 
+    def deaths(self, bootstrap_time_limit: bool) -> np.ndarray:
+        """Where nothing is bootstrapped."""
+        return self.terminated if bootstrap_time_limit else self.terminated | self.truncated
+
     def read_only(self) -> Self:
         def locked(value: Any) -> Any:
             if isinstance(value, dict):

@@ -16,6 +16,7 @@ def human_and_random() -> dict[str, tuple[float, float]]:
     return {row["game"]: (float(row["human"]), float(row["random"])) for row in rows}
 
 
+@functools.cache
 def benchmark_game(name: str) -> str | None:
     """`ALE/MsPacman-v5`, `ms_pacman` and `Ms. Pac-Man` are all `MsPacman`."""
     wanted = _letters(name).replace("montezumas", "montezuma")

@@ -42,7 +42,7 @@ class LocalEnvs(VectorEnv):
             self.close()
             raise
         self.buffers = Buffers(self.observations, self.actions, config.num_envs, allocate)
-        declared = config.max_episode_frames if is_atari else _declared_limit(first)
+        declared = config.max_episode_frames if is_atari else declared_limit(first)
         self.time_limit = config.max_episode_steps or declared
         layouts = (self.observations, self.actions)
         self._slots = [
@@ -128,7 +128,7 @@ class LocalEnvs(VectorEnv):
             self._envs.pop().close()
 
 
-def _declared_limit(env: gym.Env[Any, Any]) -> int | None:
+def declared_limit(env: gym.Env[Any, Any]) -> int | None:
     while isinstance(env, gym.Wrapper):
         if isinstance(env, gym.wrappers.TimeLimit):
             return env._max_episode_steps

@@ -22,10 +22,25 @@ from trueppo.envs.spaces.observations import MASK, BadValue, ObservationLayout
 from trueppo.errors import EnvError
 
 _FLOATS = (float, np.float64)
-_NEW_API = (
+NEW_API = (
     "Use the Gymnasium API: reset(seed=None, options=None) returns (observation, info), and "
     "step returns (observation, reward, terminated, truncated, info)."
 )
+
+
+def mask_sources(
+    env: gym.Env[Any, Any], obs: Any, info: dict[str, Any]
+) -> dict[str, Callable[[Any, Any], Any]]:
+    """Each place where `env` offers a mask, as a function of (obs, info). The first counts."""
+    found: dict[str, Callable[[Any, Any], Any]] = {}
+    if MASK_NAME in info:
+        found["info"] = lambda obs, info: info.get(MASK_NAME)
+    if isinstance(obs, dict) and MASK_NAME in obs:
+        found["the observation"] = lambda obs, info: obs.get(MASK_NAME)
+    if env.has_wrapper_attr("action_masks"):
+        method = env.get_wrapper_attr("action_masks")
+        found["action_masks()"] = lambda obs, info: method()
+    return found
 
 
 class Slot:
@@ -63,12 +78,12 @@ class Slot:
         except TypeError as error:
             if "reset() got an unexpected keyword argument" not in str(error):
                 raise
-            raise self._error(f"{error}, as in the old Gym API", _NEW_API) from None
+            raise self._error(f"{error}, as in the old Gym API", NEW_API) from None
         if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
-            raise self._error("reset returned no info dict, as in the old Gym API", _NEW_API)
+            raise self._error("reset returned no info dict, as in the old Gym API", NEW_API)
         obs, info = result
-        if self.episode == 0:
-            self.find_mask = self._mask_source(obs, info)
+        if self.episode == 0 and self.actions.options:
+            self.find_mask = next(iter(mask_sources(self.env, obs, info).values()), None)
         try:
             self.observations.write(obs, self.row, True)
             self._write_mask(obs, info)
@@ -83,7 +98,7 @@ class Slot:
         except (ValueError, TypeError):
             count = len(result) if isinstance(result, tuple | list) else 1
             old = ", as in the old Gym API" if count == 4 else ""
-            raise self._error(f"step returned {count} values{old}", _NEW_API) from None
+            raise self._error(f"step returned {count} values{old}", NEW_API) from None
         truncated = not terminated and (truncated or self.length == self.time_limit)
         ended = terminated or truncated
         try:
@@ -119,18 +134,6 @@ class Slot:
         earlier = {change[2]: change for change in self.changes if change[0] < self.episode}
         current = [change for change in self.changes if change[0] == self.episode]
         self.changes = [*earlier.values(), *current, (*now, name, value)]
-
-    def _mask_source(self, obs: Any, info: dict[str, Any]) -> Callable[[Any, Any], Any] | None:
-        if not self.actions.options:
-            return None
-        if MASK_NAME in info:
-            return lambda obs, info: info.get(MASK_NAME)
-        if isinstance(obs, dict) and MASK_NAME in obs:
-            return lambda obs, info: obs.get(MASK_NAME)
-        if self.env.has_wrapper_attr("action_masks"):
-            method = self.env.get_wrapper_attr("action_masks")
-            return lambda obs, info: method()
-        return None
 
     def _write_mask(self, obs: Any, info: dict[str, Any]) -> None:
         if self.find_mask is None:

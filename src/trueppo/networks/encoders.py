@@ -14,8 +14,9 @@ from trueppo.config import Config
 from trueppo.config.settings import BUILT_IN_ENCODERS
 from trueppo.envs.spaces.observations import VECTOR, Field, ObservationLayout
 from trueppo.errors import ConfigError
-from trueppo.networks.images import SMALLEST_NATURE, ConvNet, Impala, Pixels
+from trueppo.networks.images import ConvNet, Impala
 from trueppo.networks.layers import initialized, mlp
+from trueppo.networks.pixels import SMALLEST_NATURE, Pixels
 
 Tensors = dict[str, Tensor]
 _FUSED_SIZE = 128

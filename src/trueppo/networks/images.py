@@ -11,8 +11,8 @@ from trueppo.config import Config
 from trueppo.errors import ConfigError
 from trueppo.networks import patches
 from trueppo.networks.layers import initialized
+from trueppo.networks.pixels import SMALLEST_NATURE, Pixels
 
-SMALLEST_NATURE = 36  # the side below which the Nature CNN's kernels no longer fit
 # Past this share of distinct blocks, `patches` saves nothing. Against bf16 it is half of this.
 _MOST_DISTINCT = 0.06
 
@@ -20,42 +20,8 @@ _MOST_DISTINCT = 0.06
 _STACKS = {
     "nature": (((32, 8, 4), (64, 4, 2), (64, 3, 1)), 512),  # Mnih et al. 2015
     "nature-small": (((16, 8, 4), (32, 4, 2)), 256),  # Mnih et al. 2016
+    "compact": (((16, 4, 2), (32, 4, 2), (32, 3, 1)), 256),  # "nature" at half of every size
 }
-
-
-class Pixels(nn.Module):
-    """Brings an image to unit scale, channels first.
-
-    Photographs are divided by 255. Grids of codes and float images have no such known scale, so
-    with `normalize_obs` it is measured once, on the first observations.
-    """
-
-    offset: Tensor
-    scale: Tensor
-
-    def __init__(self, shape: tuple[int, ...], dtype: Any, config: Config) -> None:
-        super().__init__()
-        is_photograph = dtype == np.uint8 and min(shape[:2]) >= SMALLEST_NATURE
-        self.measured = config.normalize_obs and not is_photograph
-        self.clip = config.obs_clip
-        self.register_buffer("offset", torch.zeros(shape[-1]))
-        self.register_buffer("scale", torch.tensor(1 / 255 if dtype == np.uint8 else 1.0))
-
-    def measure(self, images: np.ndarray) -> None:
-        if self.measured:
-            mean = images.mean(axis=(0, 1, 2), dtype=np.float64)
-            centred = images - mean
-            # In a sparse image, the std alone would make the few marks huge.
-            spread = max(centred.std(), np.abs(centred).max() / 4)
-            self.offset.copy_(torch.from_numpy(mean))
-            if spread > 0:
-                self.scale.fill_(1 / spread)
-
-    def forward(self, images: Tensor) -> Tensor:
-        scaled = (images.float() - self.offset) * self.scale
-        if self.measured and self.clip is not None:
-            scaled = scaled.clamp(-self.clip, self.clip)
-        return scaled.permute(0, 3, 1, 2)
 
 
 class ConvNet(nn.Module):
@@ -85,7 +51,9 @@ class ConvNet(nn.Module):
             most = _MOST_DISTINCT / (2 if torch.is_autocast_enabled("cpu") else 1)
             layers = (list(self.convolutions), self.dense)
             with torch.autocast("cpu", enabled=False):
-                found = patches.features(images, self.pixels.scale, *layers, most)
+                found = patches.features(
+                    self.pixels.centred(images), self.pixels.scale, *layers, most
+                )
             if found is not None:
                 return found
         return self.dense_forward(images)
@@ -103,9 +71,9 @@ class ConvNet(nn.Module):
         weight = (layer.weight * self.pixels.scale).permute(0, 2, 3, 1)
         device = images.device.type
         half = device != "meta" and torch.is_autocast_enabled(device)
-        if (
-            images.is_cpu and images.dtype == torch.uint8 and not half
-        ):  # NumPy converts bytes several times faster
+        images = self.pixels.centred(images)
+        if images.is_cpu and images.element_size() == 1 and not half:
+            # NumPy converts bytes several times faster.
             x = torch.from_numpy(images.numpy().astype(np.float32))
         else:
             x = images.to(torch.bfloat16 if half else torch.float32)

@@ -12,6 +12,7 @@ from trueppo.envs.spaces.observations import MASK, VECTOR, Arrays, ObservationLa
 from trueppo.networks.actor_critic import ActorCritic, Forward
 from trueppo.networks.heads import draw_noise
 from trueppo.networks.normalizers import ObservationNormalizer, RewardNormalizer
+from trueppo.networks.pixels import SMALLEST_NATURE, Pixels
 from trueppo.storage import State
 
 _MODE_DEPENDENT = ("Dropout", "BatchNorm")
@@ -52,12 +53,25 @@ class Model:
             f"The encoder's {' and '.join(found)} layers always run in evaluation mode. In "
             "training mode they would move the probability ratio from 1 before any update."
         )
-        return [*self.observations.notes, *([note] if found else [])]
+        notes = [*self.observations.notes, *([note] if found else [])]
+        if self.config.subtract_background and not any(p.subtracts for _, p in self._pixels()):
+            notes.append(
+                f"subtract_background does nothing here: it needs a uint8 image of at least "
+                f"{SMALLEST_NATURE} by {SMALLEST_NATURE}."
+            )
+        return notes
+
+    def _pixels(self) -> list[tuple[str, Pixels]]:
+        return [each for t in self.network.towers() for each in t.encoder.pixels().items()]
 
     def measure_images(self, obs: Arrays) -> None:
-        for tower in self.network.towers():
-            for key, pixels in tower.encoder.pixels().items():
-                pixels.measure(obs[key])
+        for key, pixels in self._pixels():
+            pixels.measure(obs[key])
+
+    def settle_backgrounds(self, obs: Arrays) -> None:
+        """`obs` are a rollout's, [T, N, ...]."""
+        for key, pixels in self._pixels():
+            pixels.settle(obs[key].reshape(-1, *obs[key].shape[2:]))
 
     def normalized(self, obs: Arrays) -> Arrays:
         """What the network reads, without adding to the statistics."""
@@ -69,7 +83,7 @@ class Model:
     def forward(self, obs: Arrays, memory: np.ndarray) -> Forward:
         """The network's answer to flat, raw observations."""
         inputs = {key: self._tensor(array) for key, array in self.normalized(obs).items()}
-        if not self.actions.options:
+        if not self.actions.options:  # a mask of no flags
             inputs.pop(MASK, None)
         with torch.no_grad():
             forward: Forward = self.network(inputs, self._tensor(memory))

@@ -6,6 +6,18 @@ from trueppo.jit import kernel
 
 
 @kernel
+def differences(images: np.ndarray, background: np.ndarray) -> np.ndarray:
+    """Rows of uint8 `images`, less `background`, held within int8."""
+    out = np.empty(images.shape, np.int8)
+    for b in range(len(images)):
+        image, row = images[b], out[b]
+        for i in range(len(background)):
+            difference = np.int16(np.int16(image[i]) - np.int16(background[i]))
+            row[i] = min(max(difference, np.int16(-128)), np.int16(127))
+    return out
+
+
+@kernel
 def sum_rows(rows: np.ndarray, numbers: np.ndarray, out: np.ndarray) -> None:
     """out[i] = relu(out[i] + the sum of rows[numbers[i]])"""
     for i in range(len(numbers)):

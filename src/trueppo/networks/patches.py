@@ -21,7 +21,7 @@ _WORTH_SORTING = 64  # images; with fewer, the dense layer is quicker whole than
 def features(
     images: Tensor, scale: Tensor, layers: Sequence[Any], dense: nn.Linear, most_distinct: float
 ) -> Tensor | None:
-    """ReLU convolutions and a ReLU dense layer, on uint8 `images` [B, H, W, C] times `scale`.
+    """ReLU convolutions and a ReLU dense layer, on `images` [B, H, W, C] of bytes times `scale`.
 
     Returns None where more than the share `most_distinct` of the images' blocks are distinct.
     """
@@ -33,7 +33,7 @@ def features(
     blocks, grid = distinct(words.view(np.int32), stride, across, stride, across)
     if len(blocks) > most_distinct * grid.size:
         return None
-    table = torch.from_numpy(blocks.view(np.uint8).astype(np.float32)) * scale
+    table = torch.from_numpy(blocks.view(words.dtype).astype(np.float32)) * scale
     for index, layer in enumerate(layers):
         stride = layer.stride[0]
         if index and stride > 1:  # a strided convolution is an unstrided one on blocks

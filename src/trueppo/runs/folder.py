@@ -97,9 +97,16 @@ def read_info(path: Path) -> dict[str, Any]:
     if not (path / INFO).is_file():
         raise FileError(f"{path} is not a run folder: it has no {INFO}. Check the path.")
     try:
-        info: dict[str, Any] = json.loads(storage.read_text(path / INFO, limit_mb=1))
+        info = json.loads(storage.read_text(path / INFO, limit_mb=1))
+    except (ValueError, RecursionError):
+        info = {}
+    return checked_info(path, info)
+
+
+def checked_info(path: Path, info: dict[str, Any]) -> dict[str, Any]:
+    try:
         version = int(info["format_version"])
-    except (ValueError, KeyError, TypeError, RecursionError, OverflowError):
+    except (ValueError, KeyError, TypeError, OverflowError):
         raise FileError(
             f"{path / INFO} is damaged, or is not trueppo's. Copy it again from where it came."
         ) from None

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from trueppo.config import Config
+from trueppo.diagnosis.training.history import EPISODES, VITALS
 from trueppo.envs.contract import Episode
 from trueppo.networks.model import Model
 from trueppo.runs.csv_log import CsvLog
@@ -17,7 +18,6 @@ from trueppo.training.trainer import Iteration
 
 log = logging.getLogger(__name__)
 
-_EPISODE_COLUMNS = ("global_step", "score", "length", "terminated")
 _AUTOMATIC_POINTS = 1000
 _AUTOMATIC_SPACING = 4096  # steps; a cheaper iteration would be slowed by its own point
 _FLUSH_EVERY_S = 0.5
@@ -35,8 +35,10 @@ class Logs:
             "progress": CsvLog(
                 folder / "progress.csv", ["global_step", "mean_reward", "elapsed_s"]
             ),
-            "episodes": CsvLog(folder / "episodes.csv", _EPISODE_COLUMNS),
+            "episodes": CsvLog(folder / "episodes.csv", EPISODES),
         }
+        if config.live_diagnosis:
+            self._tables["vitals"] = CsvLog(folder / "vitals.csv", VITALS)
         if config.eval_every is not None:
             columns = ["global_step", "mean_reward", "std_reward", "mean_length"]
             self._tables["evaluations"] = CsvLog(folder / "evaluations.csv", columns)
@@ -59,6 +61,9 @@ class Logs:
             self._events.histograms(step, samples)
         if time.monotonic() - self._flushed_at > _FLUSH_EVERY_S:
             self.flush()
+
+    def add_vitals(self, row: Mapping[str, float]) -> None:
+        self._tables["vitals"].append([row])
 
     def add_evaluation(self, step: int, result: Evaluation) -> None:
         row = {

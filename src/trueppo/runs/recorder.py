@@ -63,12 +63,13 @@ class Recorder:
             self.set_status("paused" if interrupted else "failed", error=str(error)[-2000:])
 
 
-def new_info(env_name: str, seed: int | None) -> dict[str, Any]:
+def new_info(env_name: str, seed: int | None, init_from: Path | None) -> dict[str, Any]:
     return {
         "format_version": storage.FORMAT_VERSION,
         "id": uuid.uuid4().hex,
         "env": env_name,
         "seed": seed,
+        "init_from": init_from and str(init_from.resolve()),
         "status": "running",
         "eval_mean_reward": None,
     }

@@ -2,6 +2,7 @@
 
 import collections
 import logging
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -17,10 +18,8 @@ from trueppo.training.trainer import Trainer
 log = logging.getLogger(__name__)
 
 
-def settings_for(
-    path: Path, state: State, env: EnvLike | None, changes: dict[str, Any]
-) -> tuple[EnvSource, Config, dict[str, Any]]:
-    """The environment, the settings, and what `auto` became before and can be again."""
+def recipe(path: Path, env: EnvLike | None, changes: Mapping[str, Any]) -> tuple[EnvSource, Config]:
+    """A run's environment and settings, with what its files cannot hold handed in again."""
     changes = overlay({}, {name: value for name, value in changes.items() if value is not None})
     for name in changes.keys() - set(CHANGEABLE_ON_RESUME):
         raise ConfigError(
@@ -36,12 +35,20 @@ def settings_for(
                 f"cannot hold. Hand it in again with {name}=, or --{name.replace('_', '-')}."
             )
     source = resolve_stored(env_name, trusted=True) if env is None else resolve(env)
+    return source, config
 
+
+def settings_for(
+    path: Path, state: State, env: EnvLike | None, changes: dict[str, Any]
+) -> tuple[EnvSource, Config, dict[str, Any]]:
+    """The environment, the settings, and what `auto` became before and can be again."""
+    source, config = recipe(path, env, changes)
+    changed = {name for name, value in overlay({}, changes).items() if value is not None}
     then = state["machine"]
     possible = {
         "threads": then["threads"] <= machine.cores(),
         "precision": then["precision"] == "fp32" or machine.has_native_bf16(),
-        "engine": then["engine"] == "torch" or not {"device", "precision"} & changes.keys(),
+        "engine": then["engine"] == "torch" or not {"device", "precision"} & changed,
         "device": then["device"] == "cpu",
     }
     kept = {k: then[k] for k, can in possible.items() if can and getattr(config, k) == "auto"}
@@ -57,7 +64,7 @@ def restore(trainer: Trainer, state: State, path: Path) -> None:
     except (KeyError, ValueError, TypeError, RuntimeError) as error:
         raise _misfit(path, str(error)) from None
     fresh = trainer.load_episodes(state["trainer"], changed)
-    if trainer.index < trainer.config.iterations:
+    if not trainer.is_finished:
         for reason, count in collections.Counter(fresh.values()).items():
             log.warning(
                 f"This resume is not exact: {count} of {trainer.config.num_envs} environments "

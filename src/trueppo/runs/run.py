@@ -14,11 +14,13 @@ from typing import Any, Self
 from trueppo import storage
 from trueppo.agent import Agent, load_weights
 from trueppo.config import Config
+from trueppo.diagnosis.training.history import History
+from trueppo.diagnosis.training.live import Watch
 from trueppo.envs.build import build_envs
 from trueppo.envs.contract import EnvHandle
 from trueppo.envs.source import EnvLike, EnvSource, resolve
 from trueppo.errors import ConfigError, Interrupted
-from trueppo.runs import folder, recorder, reopening
+from trueppo.runs import folder, history, recorder, reopening
 from trueppo.runs.logs import passes
 from trueppo.runs.signals import StopRequest
 from trueppo.training.evaluation import Evaluation, evaluate_model
@@ -37,6 +39,7 @@ class Run:
     """
 
     _recorder: recorder.Recorder | None
+    _watch: Watch
 
     def __init__(
         self,
@@ -52,13 +55,15 @@ class Run:
             folder.refuse_overwrite(self.path)
         with contextlib.ExitStack() as self._resources:
             self._build(source, _completed(config or Config.from_preset(source.preset), source))
-            if init_from is not None:
-                file = folder.agent_file(init_from)
+            file = None if init_from is None else folder.agent_file(init_from)
+            if file is not None:
                 load_weights(self._trainer.model, storage.read_state(file, "agent"), file)
+            precision = self._trainer.choice.precision
+            self._watch = Watch(History(source.name, {}, {}, {}, self.config, precision, not file))
             if self.path is not None:
                 self._resources.callback(folder.lock(self.path).release)
                 folder.refuse_overwrite(self.path)  # again, now that no other can write
-                info = recorder.new_info(source.name, self.config.seed)
+                info = recorder.new_info(source.name, self.config.seed, file)
                 self._recorder = recorder.Recorder(self.path, self._trainer, self.agent, info)
                 with folder.starting(self.path):
                     folder.write_config(self.path, source.name, self.config)
@@ -87,7 +92,8 @@ class Run:
             self._recorder = recorder.Recorder(path, self._trainer, self.agent, info)
             self._recorder.latest_is_good = latest_is_good
             self._recorder.logs.load_state_dict(state["logs"])
-            self._was_done = info.get("status") == "done" and self._is_trained()
+            self._watch = Watch(history.so_far(path, info), state["run"].get("warned", ()))
+            self._was_done = info.get("status") == "done" and self._trainer.is_finished
             if not self._was_done:
                 self._recorder.set_status("running", error=None)
             self._resources = self._resources.pop_all()
@@ -138,7 +144,7 @@ class Run:
         if self.status == "running":
             with self._guarded():
                 # Saving comes first, so that it holds what the user's loop body changed.
-                if self._is_trained():
+                if self._trainer.is_finished:
                     self._finish()
                 elif self._stop.made or self.global_step >= (self.config.stop_at or 2**63):
                     self._save("paused")
@@ -158,7 +164,7 @@ class Run:
         """Save, unless the run has failed, and release the environments and the folder."""
         if self.status == "running":
             with self._guarded():
-                self._finish() if self._is_trained() else self._save("paused")
+                self._finish() if self._trainer.is_finished else self._save("paused")
 
     @contextlib.contextmanager
     def _guarded(self) -> Iterator[None]:
@@ -174,9 +180,6 @@ class Run:
             if self.status != "running":
                 self._resources.close()
 
-    def _is_trained(self) -> bool:
-        return self._trainer.index >= self.config.iterations
-
     def _iterate(self) -> Iteration:
         before, started_at = self.global_step, time.monotonic()
         iteration = next(self._trainer)
@@ -185,6 +188,10 @@ class Run:
         iteration = dataclasses.replace(iteration, metrics=MappingProxyType(row))
         if self._recorder is not None:
             self._recorder.logs.add_iteration(iteration, before, self._trainer.model)
+        if self.config.live_diagnosis:
+            vitals = self._watch.add(iteration, self._trainer.model)
+            if vitals is not None and self._recorder is not None:
+                self._recorder.logs.add_vitals(vitals)
         if passes(self.config.eval_every, before, self.global_step):
             result = self._evaluate()
             is_best = self._best is None or result.mean > self._best
@@ -219,7 +226,7 @@ class Run:
     def _save(self, status: str) -> None:
         if self._recorder is not None:
             clocks = {"training_s": self._training_s, "total_s": self._elapsed_s()}
-            self._recorder.checkpoint({**clocks, "best": self._best})
+            self._recorder.checkpoint({**clocks, "best": self._best, "warned": self._watch.warned})
             self._recorder.set_status(status, **self._hours())
         self.status = status
 

@@ -92,7 +92,7 @@ def _rewards_to_go(rollout: Rollout, config: Config) -> np.ndarray:
     return maths.rewards_to_go(
         rewards=rollout.rewards,
         next_values=rollout.next_values,
-        terminated=rollout.terminated | (rollout.truncated & (not config.bootstrap_time_limit)),
+        terminated=rollout.deaths(config.bootstrap_time_limit),
         truncated=rollout.truncated,
         gamma=config.gamma,
     )

@@ -25,6 +25,7 @@ from trueppo.training.collector import Collector
 from trueppo.training.streams import Streams
 
 RECENT_SCORES = 100
+_TARGET_SCORES = 20
 _KL = STATISTICS.index("approx_kl")
 _KL_SLACK = 1.5  # of `before_step`, as in Spinning Up and Stable-Baselines3
 
@@ -68,7 +69,7 @@ class Trainer:
         return self
 
     def __next__(self) -> Iteration:
-        if self.index >= self.config.iterations:
+        if self.is_finished:
             raise StopIteration
         with self.engine.running():
             episodes = self.collector.collect()
@@ -83,10 +84,21 @@ class Trainer:
         step, mean = self.collector.global_step, self.mean_reward
         row = {"global_step": step, "mean_reward": mean, **row}
         row |= metrics.of_rollout(self.rollout, self.model)
+        if self.index == 0:  # after the update, whose ratios need the inputs that it acted on
+            self.model.settle_backgrounds(self.rollout.obs)
         self.index += 1
         return Iteration(
             self.index - 1, step, mean, MappingProxyType(row), tuple(episodes), self._read_only
         )
+
+    @property
+    def is_finished(self) -> bool:
+        target = self.config.target_score
+        if target is not None and len(self.scores) >= _TARGET_SCORES:
+            latest = list(self.scores)[-_TARGET_SCORES:]
+            if math.fsum(latest) / _TARGET_SCORES >= target:
+                return True
+        return self.index >= self.config.iterations
 
     @property
     def mean_reward(self) -> float:
@@ -118,7 +130,7 @@ class Trainer:
 
     def _estimate(self, values: np.ndarray, next_values: np.ndarray) -> None:
         config, rollout = self.config, self.rollout
-        dead = rollout.terminated | (rollout.truncated & (not config.bootstrap_time_limit))
+        dead = rollout.deaths(config.bootstrap_time_limit)
         steps = {
             "rewards": rollout.rewards,
             "next_values": next_values,

@@ -21,7 +21,7 @@ DISCRETE = "discrete"
 CONTINUOUS = "continuous"
 
 _MOST_CATEGORIES = 32  # an integer Box with more values than this is rounded from a continuous one
-_UNBOUNDED = 1e15  # authors write float32's maximum for "no bound"
+UNBOUNDED = 1e15  # authors write float32's maximum for "no bound"
 
 
 @dataclasses.dataclass
@@ -78,7 +78,7 @@ class ActionLayout:
         most = 2.0**53 if integer else float(np.finfo(space.dtype).max)
         low, high = (np.ravel(end).astype(np.float64) for end in (space.low, space.high))
         part.low, part.high = np.clip(low, -most, most), np.clip(high, -most, most)
-        bounded = (low > -_UNBOUNDED) & (high < _UNBOUNDED)
+        bounded = (low > -UNBOUNDED) & (high < UNBOUNDED)
         if self.distribution != "gaussian" and not bounded.all():
             raise ConfigError(
                 f"distribution {self.distribution} needs bounds, and action "

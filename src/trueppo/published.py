@@ -19,14 +19,14 @@ def _rows(name: str) -> list[dict[str, str]]:
     return list(csv.DictReader(text.splitlines()))
 
 
+@functools.cache
+def _comparable(env: str) -> list[dict[str, str]]:
+    rows = (row for row in _rows("published_scores.csv") if row["env"] == env and row["steps"])
+    return [row for row in rows if row["source"] not in _NOT_COMPARABLE]
+
+
 def final_scores(env: str, steps: float) -> list[dict[str, str]]:
-    return [
-        row
-        for row in _rows("published_scores.csv")
-        if row["env"] == env
-        and row["source"] not in _NOT_COMPARABLE
-        and abs(float(row["steps"] or "nan") / steps - 1) <= _SAME_LENGTH
-    ]
+    return [row for row in _comparable(env) if abs(float(row["steps"]) / steps - 1) <= _SAME_LENGTH]
 
 
 def curve(env: str) -> tuple[np.ndarray, np.ndarray]:
@@ -51,6 +51,18 @@ def published_range(env: str, steps: float | None) -> dict[str, Any] | None:
         return None
     ends = np.interp([steps / _CURVE_SLACK, steps, steps * _CURVE_SLACK], at, scores).tolist()
     return {"low": min(ends), "high": max(ends), "sources": ["baselines-2018"]}
+
+
+def least_expected(env: str, steps: float) -> float | None:
+    """The lowest published mean at the nearest length up to `steps`.
+
+    A curve counts at half the steps, since a seed may start to learn that much later.
+    """
+    lengths = (float(row["steps"]) for row in _comparable(env))
+    if length := max((each for each in lengths if each <= steps * (1 + _SAME_LENGTH)), default=0):
+        return min(float(row["mean"]) for row in final_scores(env, length))
+    at, scores = curve(env)
+    return float(np.interp(steps / 2, at, scores)) if len(at) and steps / 2 >= at[0] else None
 
 
 def compare(env: str, steps: float | None, score: float) -> dict[str, Any]:

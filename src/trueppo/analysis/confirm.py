@@ -1,0 +1,86 @@
+"""Testing advice: short reruns with and without it, on the same seeds."""
+
+import logging
+import math
+import statistics
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from trueppo.config import Config
+from trueppo.diagnosis.findings import Finding
+from trueppo.envs.source import EnvLike
+from trueppo.errors import RunError
+from trueppo.runs import folder, reopening
+
+log = logging.getLogger(__name__)
+
+_SEEDS = 3
+_MOST_TESTED = 2  # pieces of advice
+_SHORT_STEPS = 100_000
+
+
+def confirm_advice(
+    path: Path,
+    trained: int,
+    findings: Sequence[Finding],
+    env: EnvLike | None,
+    handed_in: Mapping[str, Any],
+) -> list[dict[str, Any]]:
+    """A verdict on each of the first findings whose advice is settings. Nothing is written."""
+    source, config = reopening.recipe(path, env, handed_in)
+    start = folder.read_info(path).get("init_from")
+    seeds = [((config.seed or 0) + k) % 2**63 for k in range(_SEEDS)]
+    tested: dict[str, Finding] = {}
+    for finding in findings:
+        # Beside a real fault, a note's advice to train for longer is not worth the wait.
+        if finding.settings and len(tested) < (1 if finding.severity == "note" else _MOST_TESTED):
+            tested.setdefault(finding.advice, finding)
+    # A collapse shows only in a rerun that goes as far.
+    is_late = any(finding.code == "collapse" for finding in tested.values())
+    steps = max(1, trained if is_late else min(trained, max(_SHORT_STEPS, trained // 10)))
+
+    def scores(label: str, settings: Mapping[str, Any]) -> list[float | None]:
+        stop_at = None if "steps" in settings else steps  # so that schedules stay as they were
+        changed = config.replace(**settings, stop_at=stop_at)
+        log.info(f"Rerunning {_SEEDS} seeds for {stop_at or changed.steps:,} steps {label}.")
+        which = source.factory or source.name
+        return [rerun(which, changed.replace(seed=seed), start) for seed in seeds]
+
+    without = scores("as it was", {}) if tested else []
+    confirmations = []
+    for advice, finding in tested.items():
+        found = scores(f"with {advice}", finding.settings)
+        confirmations.append(
+            {
+                "code": finding.code,
+                "advice": advice,
+                "steps": steps,
+                "seeds": seeds,
+                "scores_without": without,
+                "scores_with": found,
+                "verdict": verdict(without, found),
+            }
+        )
+    return confirmations
+
+
+def rerun(env: EnvLike, config: Config, init_from: str | None = None) -> float | None:
+    """The mean score of the last fifth of the episodes. None if it fails, or none ends."""
+    from trueppo.runs.run import Run  # with torch, which a plain diagnosis can spare
+
+    quiet = config.replace(live_diagnosis=False, eval_every=None, eval_episodes=0)
+    try:
+        with Run(env, quiet, init_from=init_from) as run:
+            scores = [episode.score for iteration in run for episode in iteration.episodes]
+    except RunError as error:
+        log.warning(f"The rerun of seed {config.seed} failed: {error}")
+        return None
+    return statistics.fmean(scores[-math.ceil(len(scores) / 5) :]) if scores else None
+
+
+def verdict(without: Sequence[float | None], found: Sequence[float | None]) -> str:
+    """Three seeds bear no finer judgement than whether they all agree."""
+    before, after = ([-math.inf if s is None else s for s in each] for each in (without, found))
+    wins = sum(new > old for old, new in zip(before, after, strict=True))
+    return "helped" if wins == len(before) else "unclear" if wins else "did not help"

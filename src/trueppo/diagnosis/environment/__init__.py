@@ -1,0 +1,1 @@
+"""Findings from playing an environment at random. Nothing here needs torch."""

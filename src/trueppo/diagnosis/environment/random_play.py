@@ -1,0 +1,236 @@
+"""What some seconds of random play show: observations, rewards and endings."""
+
+import collections
+import statistics
+import time
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from trueppo.config import Config
+from trueppo.diagnosis.environment.player import Player, Step
+from trueppo.diagnosis.findings import Finding, Severity
+from trueppo.envs.atari import AtariEnv
+from trueppo.envs.spaces.observations import VECTOR, Field
+
+_MOST_STEPS = 10_000
+_MOST_SECONDS = 2.5
+_ENOUGH_STEPS = 100  # with fewer, "never" and "always" mean nothing
+_LONG_EPISODE = 1000
+SHORTEST_LIMIT = 10  # a fixed length below this is a task's design, not a time limit
+HUGE, TINY = 1e3, 1e-3  # of observations and rewards, against the 1 that a new network expects
+
+
+class _Extent:
+    """Each entry of one field: its lowest and highest value, and its least and greatest change."""
+
+    def __init__(self, field: Field) -> None:
+        self.field, self.steps_outside = field, 0
+        self._has_bounds = isinstance(field.space, spaces.Box | spaces.MultiBinary)
+        self.bounds = getattr(field.space, "low", 0), getattr(field.space, "high", 1)
+        self.low, self.high, self.least, self.most = (
+            np.full(field.shape, end) for end in (np.inf, -np.inf, np.inf, -np.inf)
+        )
+        self._before: Any = None
+
+    def add(self, value: np.ndarray, is_first: bool) -> None:
+        value = value.reshape(self.field.shape).astype(np.float64)
+        np.minimum(self.low, value, out=self.low)
+        np.maximum(self.high, value, out=self.high)
+        if self._has_bounds:
+            self.steps_outside += bool(((value < self.bounds[0]) | (value > self.bounds[1])).any())
+        if not is_first and self.field.key == VECTOR:
+            np.minimum(self.least, value - self._before, out=self.least)
+            np.maximum(self.most, value - self._before, out=self.most)
+        self._before = value
+
+    def has_clock(self) -> bool:
+        """Whether some entry changes by the same amount at every step."""
+        seen = np.isfinite(self.most)
+        least, most = self.least[seen], self.most[seen]
+        return bool((most - least < 0.01 * np.abs(most)).any())
+
+
+class RandomPlay:
+    def __init__(self, player: Player, config: Config) -> None:
+        self._player, self._config = player, config
+        self._extents = [_Extent(field) for field in player.observations.fields]
+        self._rewards: list[float] = []
+        self._episodes: list[tuple[float, int, bool]] = []  # score, length, terminated
+        self._seconds = 0.0
+
+    def play(self, first_seed: int) -> None:
+        player, policy = self._player, np.random.default_rng(0).random
+        deadline, score = time.monotonic() + _MOST_SECONDS, 0.0
+        player.seconds_stepping = 0.0
+        self._see(player.reset(first_seed))
+        while len(self._rewards) < _MOST_STEPS and time.monotonic() < deadline:
+            self._see(step := player.step(policy))
+            self._rewards.append(step.reward)
+            score += step.reward
+            if step.terminated or step.truncated:
+                self._episodes.append((score, player.length, step.terminated))
+                self._see(player.reset(first_seed + len(self._episodes)))
+                score = 0.0
+        self._seconds = player.seconds_stepping
+
+    def _see(self, step: Step) -> None:
+        for extent, value in zip(self._extents, step.values, strict=True):
+            extent.add(value, self._player.length == 0)
+
+    def facts(self) -> dict[str, Any]:
+        scores = [score for score, _, _ in self._episodes]
+        return {
+            "steps": len(self._rewards),
+            "episodes": len(scores),
+            "random_score": statistics.fmean(scores) if scores else None,
+            "random_score_std": statistics.pstdev(scores) if scores else None,
+            "steps_per_s": len(self._rewards) / self._seconds if self._seconds else None,
+        }
+
+    def findings(self) -> Iterator[Finding]:
+        if self._player.reuses_buffer:
+            yield Finding(
+                "reused-buffer",
+                "warning",
+                "An observation changed after it was returned. trueppo copies each one, but any "
+                "wrapper or list that keeps observations then holds only the latest.",
+                "Return a copy of the array from reset and step.",
+            )
+        for extent in self._extents:
+            yield from self._bounds(extent)
+        if len(self._rewards) >= _ENOUGH_STEPS:
+            yield from self._constant_observations()
+            for extent in self._extents:
+                yield from self._scale(extent)
+            yield from self._signal()
+            yield from self._endings()
+
+    def _bounds(self, extent: _Extent) -> Iterator[Finding]:
+        if not extent.steps_outside:
+            return
+        low, high = (np.broadcast_to(end, extent.low.shape).astype(float) for end in extent.bounds)
+        beyond = np.maximum(low - extent.low, extent.high - high)
+        size = np.where(
+            np.isfinite(high - low), high - low, np.maximum(extent.high - extent.low, 1)
+        )
+        excess = beyond / np.maximum(size, 1e-12)
+        worst: Any = np.unravel_index(excess.argmax(), excess.shape)
+        if excess[worst] < 1e-5:  # rounding to the space's dtype
+            return
+        share = extent.steps_outside / (len(self._rewards) + len(self._episodes) + 1)
+        severity: Severity = "warning" if share < 0.5 and excess[worst] < 1 else "error"
+        yield Finding(
+            "outside-space",
+            severity,
+            f"In {share:.1%} of steps the {extent.field.label} leaves its space. Entry "
+            f"{list(map(int, worst))} ranges from {extent.low[worst]:.4g} to "
+            f"{extent.high[worst]:.4g}, and its bounds are {low[worst]:.4g} and {high[worst]:.4g}.",
+            "Correct the observation, or widen the bounds of observation_space.",
+            {"share": share, "lowest": extent.low[worst], "highest": extent.high[worst]},
+        )
+
+    def _constant_observations(self) -> Iterator[Finding]:
+        steps = len(self._rewards)
+        constant = [e for e in self._extents if (e.low == e.high).all()]
+        if len(constant) == len(self._extents):
+            is_bandit = len(self._episodes) == steps
+            yield Finding(
+                "observation-constant",
+                "note" if is_bandit else "warning",
+                f"The observation never changed in {steps:,} steps, so the agent is blind.",
+                "Build the observation from the state, after each step has changed it.",
+                {"steps": steps},
+            )
+            return
+        for extent in self._extents:
+            still = np.flatnonzero(extent.low == extent.high)
+            if len(still) and (extent.field.key == VECTOR or len(still) == extent.low.size):
+                listed = ", ".join(map(str, still[:8])) + (" and more" if len(still) > 8 else "")
+                yield Finding(
+                    "observation-constant",
+                    "note",
+                    f"{len(still):,} of the {extent.low.size:,} entries of the "
+                    f"{extent.field.label} never changed in {steps:,} steps: {listed}.",
+                    "If they should have, correct the observation.",
+                    {"steps": steps, "entries": len(still)},
+                )
+
+    def _scale(self, extent: _Extent) -> Iterator[Finding]:
+        largest = float(max(np.abs(extent.low).max(), np.abs(extent.high).max()))
+        if extent.field.is_box and largest and not TINY <= largest <= HUGE:
+            yield self._scale_finding(
+                "observation", f"{extent.field.label} reaches", largest, "obs"
+            )
+
+    def _scale_finding(self, kind: str, what: str, size: float, short: str) -> Finding:
+        setting = f"normalize_{short}"
+        message = f"The {what} {size:.3g}, and a new network expects about 1."
+        if getattr(self._config, setting):
+            cure: Any = f"Keep {setting} on, as it is here, or choose other units."
+        else:
+            cure = {setting: True}
+        return Finding(f"{kind}-scale", "warning", message, cure, {"largest": size})
+
+    def _signal(self) -> Iterator[Finding]:
+        rewards, steps = np.array(self._rewards), len(self._rewards)
+        largest = float(np.abs(rewards).max())
+        is_game = isinstance(self._player.env, AtariEnv)  # whose rewards are known to be right
+        if not largest:
+            yield Finding(
+                "no-reward",
+                "note" if is_game else "warning",
+                f"Every reward was 0 in {steps:,} random steps. PPO learns nothing until chance "
+                "finds one.",
+                "Check that step returns the reward. If it is rare, add one for progress.",
+                {"steps": steps},
+            )
+            return
+        if not np.ptp(rewards) and len({length for _, length, _ in self._episodes}) <= 1:
+            yield Finding(
+                "reward-constant",
+                "warning",
+                f"Every reward was {rewards[0]:.4g} in {steps:,} random steps, and no episode was "
+                "longer than another. So no action looks better than another.",
+                "Check that the reward depends on the state. If success is rare, reward progress.",
+                {"steps": steps, "reward": rewards[0]},
+            )
+        # At the bounds too, since a reward of 1 a step is the commonest one to be scaled.
+        if not self._config.sign_rewards and not TINY < largest < HUGE:
+            yield self._scale_finding("reward", "largest reward is", largest, "reward")
+
+    def _endings(self) -> Iterator[Finding]:
+        player = self._player
+        if not player.has_limit and not self._episodes:
+            yield Finding(
+                "never-ends",
+                "warning" if player.length >= _LONG_EPISODE else "note",
+                f"No episode ended in {player.length:,} random steps, and no time limit is "
+                "declared. Without an ending there is no score, and no fresh start.",
+                {"max_episode_steps": _LONG_EPISODE},
+                {"steps": player.length},
+            )
+        knows_time = any(extent.has_clock() for extent in self._extents)
+        if self._episodes and not knows_time and not hasattr(player.env.unwrapped, "ale"):
+            _, lengths, terminated = map(np.array, zip(*self._episodes, strict=True))
+            yield from limit_as_termination(lengths, terminated)
+
+
+def limit_as_termination(lengths: np.ndarray, terminated: np.ndarray) -> Iterator[Finding]:
+    """Deaths that pile up at the greatest length are a clock's doing."""
+    longest = int(lengths.max())
+    counts = collections.Counter(lengths[terminated > 0].tolist())
+    piled, nearby = counts[longest], max(counts[longest - k] for k in range(1, 6))
+    needed = 2 if piled == len(lengths) and longest >= _ENOUGH_STEPS else 4
+    if longest >= SHORTEST_LIMIT and piled >= max(needed, 5 * nearby, 0.01 * len(lengths)):
+        yield Finding(
+            "time-limit-as-termination",
+            "warning",
+            f"{piled:,} of {len(lengths):,} episodes were terminated at exactly step {longest:,}, "
+            "and none lasted longer. Unless the observation shows the time, the critic cannot "
+            "foresee that ending, and learns that good states are worth nothing.",
+            "At the time limit return truncated=True and terminated=False, or observe the time.",
+            {"length": longest, "episodes": piled},
+        )

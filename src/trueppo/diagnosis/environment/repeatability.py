@@ -1,0 +1,127 @@
+"""The same seed and actions must give the same steps, whatever happened before or beside them."""
+
+import random
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from trueppo.diagnosis.environment.player import Player, Policy
+from trueppo.diagnosis.findings import Finding
+
+Trace = list[tuple[Any, ...]]  # a digest of each reset and step
+
+_SEED, _OTHER_SEED = 1000, 2000
+_STEPS, _SECONDS = 200, 0.3
+_PATIENCE = 5  # times as long, before we say that actions do nothing: a game may have an intro
+
+
+def trace(
+    player: Player,
+    seed: int = _SEED,
+    policy: Policy | None = None,
+    between: Callable[[], None] = lambda: None,
+    patience: int = 1,
+    global_seed: int = 0,
+) -> Trace:
+    """Some steps, through as many episodes as they take. `between` is called before each."""
+    # Only the probing process sees this. It tells a global generator from other faults.
+    np.random.seed(global_seed)  # noqa: NPY002
+    random.seed(global_seed)
+    policy = policy or np.random.default_rng(0).random
+    steps = [player.reset(seed).digest()]
+    deadline = time.monotonic() + _SECONDS * patience
+    while len(steps) < _STEPS * patience and (len(steps) < 3 or time.monotonic() < deadline):
+        between()
+        steps.append((step := player.step(policy)).digest())
+        if step.terminated or step.truncated:
+            steps.append(player.reset(seed + len(steps)).digest())
+    return steps
+
+
+def _first_difference(first: Trace, second: Trace) -> int | None:
+    return next((t for t, (a, b) in enumerate(zip(first, second, strict=False)) if a != b), None)
+
+
+def findings(first: Trace, used: Player, fresh: Callable[[], Player] | None) -> Iterator[Finding]:
+    """`first` is the trace that `used` gave when it was new. `fresh` makes another instance."""
+    again = trace(used)
+    repeats = _first_difference(first, again) is None
+    other = None if fresh is None else fresh()
+    if other is not None and (step := _first_difference(first, trace(other))) is not None:
+        cause = "It draws from a generator that the seed does not reach, or reads a class variable."
+        yield _seed_ignored(f"Two new instances with one seed differ from step {step} on.", cause)
+    elif not repeats:
+        yield _leak(first, again, fresh)
+    elif (step := _first_difference(first, trace(used, global_seed=1))) is not None:
+        cause = "It draws from numpy.random or random, which every instance shares."
+        yield _seed_ignored(f"One seed gave two results, from step {step} on.", cause)
+    elif other is not None:
+        yield from _sharing(first, used, other)
+    if repeats:
+        yield from _action_effect(again, used)
+
+
+def _seed_ignored(evidence: str, cause: str) -> Finding:
+    return Finding(
+        "seed-ignored",
+        "warning",
+        f"{evidence} {cause} No run can be repeated, or resumed exactly.",
+        "Call super().reset(seed=seed) in reset, and draw only from self.np_random.",
+    )
+
+
+def _leak(first: Trace, again: Trace, fresh: Callable[[], Player] | None) -> Finding:
+    step = _first_difference(first, again) or 0
+    if fresh is not None and step == 0 and _first_difference(first, trace(fresh(), 7)) is None:
+        return _seed_ignored(
+            "New instances start alike with any seed, and a used one starts elsewhere.",
+            "Its generator is seeded in __init__ only, or reset leaves the state as it was.",
+        )
+    return Finding(
+        "state-leak",
+        "warning",
+        f"After other episodes, the same seed and actions gave another result, from step {step} "
+        "on. Something outlives reset, and the agent cannot see it.",
+        "Set every variable in reset, not only in __init__.",
+        {"step": step},
+    )
+
+
+def _sharing(alone: Trace, player: Player, other: Player) -> Iterator[Finding]:
+    policy = np.random.default_rng(1).random
+    other.reset(_OTHER_SEED)
+
+    def disturb() -> None:
+        step = other.step(policy)
+        if step.terminated or step.truncated:
+            other.reset(_OTHER_SEED)
+
+    if (step := _first_difference(alone, trace(player, between=disturb))) is not None:
+        yield Finding(
+            "shared-state",
+            "error",
+            f"Stepping one instance changed what another returned, from step {step} on. Training "
+            "steps several side by side.",
+            "Keep all state on self, not in the class, a global or a default argument.",
+            {"step": step},
+        )
+
+
+def _action_effect(first: Trace, player: Player) -> Iterator[Finding]:
+    if _first_difference(first, trace(player, policy=np.random.default_rng(1).random)) is not None:
+        return
+    # Random actions may cancel out, so it also holds the first action, and the last.
+    ends: list[Policy] = [lambda count: np.zeros(count), lambda count: 1 + np.arange(count) / 1e6]
+    traces = [trace(player, policy=policy, patience=_PATIENCE) for policy in ends]
+    steps = min(map(len, traces))
+    same = all(_first_difference(traces[0], each) is None for each in (traces[1], first))
+    if same and steps >= _STEPS / 2:
+        yield Finding(
+            "actions-ignored",
+            "error",
+            f"Different actions gave the same observations and rewards for {steps:,} steps.",
+            "Check that step applies its argument, and reads it in the form of action_space.",
+            {"steps": steps},
+        )

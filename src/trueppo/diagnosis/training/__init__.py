@@ -1,0 +1,1 @@
+"""Findings from what a run has logged."""

@@ -1,0 +1,95 @@
+"""What the rules know of a run."""
+
+import dataclasses
+import math
+from collections.abc import Iterable, Mapping
+
+import numpy as np
+
+from trueppo.config import Config
+
+Columns = Mapping[str, np.ndarray]
+
+# The columns that rules read. Any may be absent: other libraries and older runs log fewer.
+PROGRESS = (
+    "global_step",
+    "mean_reward",
+    "value_loss",
+    "entropy",
+    "approx_kl",
+    "clip_fraction",
+    "explained_variance",
+    "first_ratio_error",
+    "rewarded_fraction",
+    "action_std",
+)
+EPISODES = ("global_step", "score", "length", "terminated")
+VITALS = (
+    "global_step",
+    "dead_units",
+    "saturated_units",
+    "largest_input",
+    "largest_reward",
+    "actions_at_bounds",
+    "action_range_used",
+)
+# A long log is thinned evenly to one or two times so many rows, but for its first ones.
+ROWS = {"progress": 200, "episodes": 1000, "vitals": 200}
+FIRST_EPISODES = 200
+
+
+@dataclasses.dataclass(frozen=True)
+class History:
+    env: str
+    progress: Columns
+    episodes: Columns = dataclasses.field(default_factory=dict)
+    vitals: Columns = dataclasses.field(default_factory=dict)
+    config: Config | None = None  # None for another library's log
+    precision: str = "fp32"
+    from_scratch: bool = True
+    error: str | None = None
+
+    @property
+    def steps(self) -> int:
+        return int(self.progress["global_step"].max(initial=0))
+
+    def column(self, name: str, start: float = 0, end: float = 1) -> np.ndarray:
+        """The known values of progress or vitals, between two shares of the steps so far."""
+        table = self.progress if name in self.progress else self.vitals
+        if name not in table:
+            return np.empty(0)
+        steps, values = table["global_step"], table[name]
+        within = (steps >= start * self.steps) & (steps <= max(end * self.steps, *steps[:1], 0))
+        return values[within & ~np.isnan(values)]
+
+    def median(self, name: str, start: float = 0, end: float = 1) -> float:
+        """NaN where nothing is known, so that every comparison with it is false."""
+        return self.quantile(name, 0.5, start, end)
+
+    def quantile(self, name: str, share: float, start: float = 0, end: float = 1) -> float:
+        values = np.sort(self.column(name, start, end))
+        return float(values[round(share * (len(values) - 1))]) if len(values) else math.nan
+
+
+class Thinned:
+    """A table of bounded size: the first rows, then every second, fourth, eighth..."""
+
+    def __init__(self, names: tuple[str, ...], rows: int, first: int, known: Columns) -> None:
+        self._names, self._most, self._first = names, 2 * rows + first, first
+        count = len(known.get(names[0], ()))
+        columns = (known.get(name, np.full(count, np.nan)).tolist() for name in names)
+        self._rows: list[tuple[float, ...]] = list(zip(*columns, strict=True))
+        self._seen, self._stride = 0, 1
+
+    def extend(self, rows: Iterable[tuple[float, ...]]) -> None:
+        for row in rows:
+            self._seen += 1
+            if self._seen % self._stride == 0:
+                self._rows.append(row)
+        if len(self._rows) > self._most:
+            del self._rows[self._first :: 2]
+            self._stride *= 2
+
+    def columns(self) -> Columns:
+        table = np.array(self._rows, np.float64).reshape(-1, len(self._names))
+        return dict(zip(self._names, table.T, strict=True))

@@ -1,0 +1,13 @@
+"""Every rule, applied to one history."""
+
+from trueppo.diagnosis.findings import Finding, ranked
+from trueppo.diagnosis.training import scores, updates
+from trueppo.diagnosis.training.history import History
+
+
+def apply(history: History) -> list[Finding]:
+    trend, config = scores.Trend.of(history), history.config
+    found = list(scores.findings(history, trend))
+    if config is not None and history.steps >= scores.FEWEST_ITERATIONS * config.batch_size:
+        found += updates.findings(history, config, scores.is_stuck(history, trend))
+    return ranked(found)

@@ -1,0 +1,232 @@
+"""Rules that read the scores: is the agent learning at all?"""
+
+import dataclasses
+import math
+from collections.abc import Iterator
+from typing import Self
+
+import numpy as np
+
+from trueppo import published
+from trueppo.diagnosis.environment.random_play import limit_as_termination
+from trueppo.diagnosis.findings import Finding
+from trueppo.diagnosis.training.history import FIRST_EPISODES, History
+from trueppo.envs import games
+
+FEWEST_ITERATIONS = 10
+_FEWEST_SCORES = 10  # in a mean
+_STRETCHES = 20
+# Steps for which a flat curve is normal. The published Pong curve is flat for 400,000.
+_PATIENCE, _ATARI_PATIENCE = 40_000, 1_000_000
+_ERRORS = 2.5  # standard errors that make a difference
+
+
+@dataclasses.dataclass(frozen=True)
+class Level:
+    """The scores of one stretch of a run."""
+
+    mean: float
+    std: float
+    count: int
+    step: int
+
+    @classmethod
+    def of(cls, steps: np.ndarray, scores: np.ndarray) -> Self:
+        return cls(float(scores.mean()), float(scores.std()), len(scores), int(steps[-1]))
+
+    def is_above(self, other: Self, errors: float = _ERRORS) -> bool:
+        error = math.sqrt(self.std**2 / self.count + other.std**2 / other.count)
+        return self.mean - other.mean > max(errors * error, 0.1 * other.std, 1e-9 * abs(other.mean))
+
+
+@dataclasses.dataclass(frozen=True)
+class Trend:
+    start: Level
+    peak: Level
+    end: Level
+
+    @classmethod
+    def of(cls, history: History) -> Self | None:
+        """None where too few episodes have ended."""
+        table, name = history.episodes, "score"
+        if not len(table.get(name, ())):
+            table, name = history.progress, "mean_reward"
+        known = ~np.isnan(table[name])
+        steps, scores = table["global_step"][known], table[name][known]
+        if len(scores) < 2 * _FEWEST_SCORES:
+            return None
+
+        def level(start: float, end: float) -> Level:
+            first, last = np.searchsorted(steps, np.array([start, end]) * history.steps, "right")
+            last = max(last, _FEWEST_SCORES)
+            span = slice(min(first, last - _FEWEST_SCORES), last)
+            return Level.of(steps[span], scores[span])
+
+        count = min(max(len(scores) // 10, _FEWEST_SCORES), FIRST_EPISODES)
+        stretches = [level(k / _STRETCHES, (k + 1) / _STRETCHES) for k in range(_STRETCHES)]
+        peak = max(stretches, key=lambda stretch: stretch.mean)
+        return cls(Level.of(steps[:count], scores[:count]), peak, level(0.85, 1))
+
+    @property
+    def has_improved(self) -> bool:
+        return self.end.is_above(self.start)
+
+    @property
+    def has_collapsed(self) -> bool:
+        start, peak, end = self.start, self.peak, self.end
+        # The best of many stretches stands out by chance alone, so more is asked of it.
+        gain = peak.mean - start.mean
+        rose = peak.is_above(start, 5) and gain > 0.2 * max(abs(start.mean), abs(peak.mean))
+        return rose and peak.is_above(end, 4) and peak.mean - end.mean > 0.6 * gain
+
+
+def steps_to_tell(history: History) -> int:
+    """The steps after which a flat curve is a finding."""
+    config = history.config
+    patience = _ATARI_PATIENCE if games.benchmark_game(history.env) else _PATIENCE
+    if config is None:
+        return patience
+    planned = min(config.steps // 2, 10 * patience)  # whoever plans a long run expects a slow start
+    return max(patience, planned, FEWEST_ITERATIONS * config.batch_size)
+
+
+def is_stuck(history: History, trend: Trend | None) -> bool:
+    """Whether the run has had its chance, and has nothing to show for it."""
+    if trend is None:
+        return False
+    flat = history.from_scratch and not trend.has_improved
+    return trend.has_collapsed or (flat and history.steps >= steps_to_tell(history))
+
+
+def findings(history: History, trend: Trend | None) -> Iterator[Finding]:
+    if history.error is not None:
+        advice = "Cure that, then go on with `trueppo resume`."
+        yield Finding("run-failed", "error", f"The run failed: {history.error}", advice)
+    if clipped := list(_clipped_per_life(history)):
+        yield from clipped
+        return  # every other rule would judge the wrong score
+    yield from _signal(history)
+    yield from _progress(history, trend)
+    yield from _below_published(history, trend)
+
+
+def _signal(history: History) -> Iterator[Finding]:
+    episodes, steps, is_game = history.episodes, history.steps, games.benchmark_game(history.env)
+    scores = episodes.get("score", np.empty(0))
+    if len(scores) and not is_game and {"length", "terminated"} <= episodes.keys():
+        yield from limit_as_termination(episodes["length"], episodes["terminated"])
+    if steps < steps_to_tell(history):
+        return
+    rewarded = history.column("rewarded_fraction")
+    if len(rewarded) and not rewarded.any() and not scores.any():
+        yield Finding(
+            "no-reward",
+            "warning",
+            f"Every reward has been 0 for {steps:,} steps. PPO learns nothing until it finds one.",
+            "Check that step returns the reward. If it is rare, add one for progress.",
+            {"steps": steps},
+        )
+    elif len(scores) >= 2 * _FEWEST_SCORES and not np.ptp(scores) and history.from_scratch:
+        yield Finding(
+            "reward-constant",
+            "warning",
+            f"Every episode in {steps:,} steps scored {scores[0]:.4g}. So no action looks better "
+            "than another.",
+            "Check that the reward depends on the state. If success is rare, reward progress.",
+            {"steps": steps, "score": scores[0]},
+        )
+    if history.config is not None and not len(history.column("mean_reward")):
+        yield Finding(
+            "never-ends",
+            "warning",
+            f"No episode has ended in {steps:,} steps, so there is no score.",
+            {"max_episode_steps": min(1000, max(1, steps // history.config.num_envs // 10))},
+            {"steps": steps},
+        )
+
+
+def _progress(history: History, trend: Trend | None) -> Iterator[Finding]:
+    steps, needed, config = history.steps, steps_to_tell(history), history.config
+    if trend is not None and trend.has_collapsed:
+        peak, end = trend.peak, trend.end
+        yield Finding(
+            "collapse",
+            "warning",
+            f"The score rose from {trend.start.mean:.4g} to {peak.mean:.4g} at step {peak.step:,}, "
+            f"and has fallen to {end.mean:.4g}. With eval_every, a run keeps its best agent.",
+            "Lower the learning rate, and let it fall to 0."
+            if config is None
+            else {
+                "learning_rate": float(f"{config.learning_rate / 3:.1g}"),
+                "lr_schedule": "linear",
+            },
+            {"start": trend.start.mean, "peak": peak.mean, "peak_step": peak.step, "end": end.mean},
+        )
+    elif trend is not None and is_stuck(history, trend):
+        yield Finding(
+            "no-better-than-random",
+            "warning",
+            f"After {steps:,} steps the score is {trend.end.mean:.4g} (std {trend.end.std:.3g}). "
+            f"The first, random episodes scored {trend.start.mean:.4g} "
+            f"(std {trend.start.std:.3g}).",
+            "Follow any finding above this one. Then probe the environment with `trueppo check`.",
+            {"start": trend.start.mean, "end": trend.end.mean, "steps": steps},
+        )
+    elif trend is None or (steps < needed and not _shows_learning(history, trend)):
+        longer = max(2 * needed, 5 * steps)
+        reason = "too few episodes have ended" if trend is None else "a flat curve is still normal"
+        is_planned = config is not None and config.steps >= longer
+        yield Finding(
+            "too-short",
+            "note",
+            f"{steps:,} steps are too few to tell: {reason}.",
+            "Let the run go on." if is_planned else {"steps": longer},
+            {"steps": steps, "needed": needed},
+        )
+
+
+def _shows_learning(history: History, trend: Trend) -> bool:
+    few = (
+        history.config is not None and history.steps < FEWEST_ITERATIONS * history.config.batch_size
+    )
+    return not few and (trend.has_improved or not history.from_scratch)
+
+
+def _below_published(history: History, trend: Trend | None) -> Iterator[Finding]:
+    game, config = games.benchmark_game(history.env), history.config
+    changed = config is not None and (config.env_kwargs or config.max_episode_steps)
+    found = published.least_expected(game or history.env, history.steps)
+    if trend is None or found is None or changed:
+        return
+    random = games.human_and_random()[game][1] if game else min(trend.start.mean, 0)
+    # Published figures are means of several seeds, so one seed gets half the way to them free.
+    if found > random + trend.start.std and trend.end.mean < (found + random) / 2:
+        yield Finding(
+            "below-published",
+            "warning",
+            f"The score is {trend.end.mean:.4g} after {history.steps:,} steps. Published runs had "
+            f"at least {found:.4g} by then.",
+            "Follow any finding above this one. Then compare the settings with the preset's.",
+            {"score": trend.end.mean, "published": found, "steps": history.steps},
+        )
+
+
+def _clipped_per_life(history: History) -> Iterator[Finding]:
+    """Even a random policy scores more than such a log starts with."""
+    game, scores = games.benchmark_game(history.env), history.column("mean_reward")
+    if history.config is not None or game is None or not len(scores):
+        return
+    random = games.human_and_random()[game][1]
+    early = history.quantile("mean_reward", 0.5, 0, 0.02)
+    early = float(scores[0]) if math.isnan(early) else early
+    expected = published.least_expected(game, history.steps) or math.inf
+    if random >= 1 and early < 0.4 * random and scores[-1] < expected / 2:
+        yield Finding(
+            "score-clipped",
+            "error",
+            f"The log starts at {early:.3g} and ends at {scores[-1]:.3g}, but a random policy "
+            f"scores {random:g} on {game}. These look like clipped rewards of single lives, which "
+            "cannot be compared with published scores.",
+            "Count the score below the wrappers that clip rewards and end an episode at each life.",
+            {"start": early, "end": scores[-1], "random": random},
+        )
