@@ -27,8 +27,8 @@ import trueppo
 from benchmarks import results
 from benchmarks.diagnosis_cases import HALVES, ROLES, Case, cases
 from benchmarks.speed import CARTPOLE
-from trueppo import machine
-from trueppo.analysis.confirm import rerun
+from trueppo import machine, tables
+from trueppo.analysis.confirm import late_score, rerun
 from trueppo.diagnosis.training import rules
 from trueppo.runs import folder, history
 
@@ -71,8 +71,8 @@ def live_alarms(path: Path) -> list[str]:
 def follow_advice(case: Case, findings: list[dict]) -> dict:
     """The first advice that is settings, on the same seed. Scores are the last fifth's means."""
     path = FOLDER / case.id
-    scores = history.of_run(path, {}, {}).episodes["score"]
-    before = float(scores[-max(1, len(scores) // 5) :].mean()) if len(scores) else None
+    ended = tables.read_numbers(path / "episodes.csv", ["global_step", "score"])
+    before = late_score(list(zip(*ended.values(), strict=True)))
     finding = next((each for each in findings if each["settings"]), None)
     if finding is None:
         return {"advice": None, "helped": False}

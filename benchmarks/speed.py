@@ -1,6 +1,6 @@
 """Steps a second, ours against Stable-Baselines3's on the same hyperparameters.
 
-    python -m benchmarks.speed cartpole halfcheetah recurrent atari [--late RUN]
+    python -m benchmarks.speed cartpole halfcheetah recurrent atari atari-fast [--late RUN]
 
 Each side runs in a fresh process, in turn, and the median of the rounds counts. The clock starts
 after the first iteration; the time until then is reported as start-up. We write a whole run
@@ -29,6 +29,7 @@ ENVS = {
     "halfcheetah": "HalfCheetah-v4",
     "recurrent": f"{Path(__file__).parent}/tasks.py:cartpole_without_velocity",
     "atari": "Pong",
+    "atari-fast": "Pong",
 }
 CARTPOLE = {"num_envs": 4, "rollout_steps": 128, "epochs": 4, "minibatch_size": 128}
 CARTPOLE |= {"learning_rate": 2.5e-4, "entropy_coef": 0.01}
@@ -38,11 +39,13 @@ OURS = {
     "halfcheetah": ("mujoco", {}),
     "recurrent": ("sb3", {**RECURRENT, "memory": "lstm", "memory_size": 64}),
     "atari": ("atari", {}),
+    "atari-fast": ("atari-fast", {}),
 }
 # Timed iterations: ours, and the peer's.
 LENGTHS = {"cartpole": (160, 20), "halfcheetah": (12, 2), "recurrent": (8, 3), "atari": (4, 2)}
+LENGTHS["atari-fast"] = (12, 4)
 PEER_SETUPS = {name: ["1 thread", "2 threads"] for name in ENVS}
-PEER_SETUPS["atari"] = ["2 threads", "2 threads, subprocesses"]
+PEER_SETUPS["atari"] = PEER_SETUPS["atari-fast"] = ["2 threads", "2 threads, subprocesses"]
 
 
 def time_ours(name: str, setup: str, late: str | None) -> dict:
@@ -63,7 +66,7 @@ def time_ours(name: str, setup: str, late: str | None) -> dict:
             return {"steps_per_s": (step - first) / (time.time() - started), "ready_at": started}
 
 
-def build_peer(name: str, setup: str):
+def build_peer(name: str, setup: str, game: str = "Pong"):
     import torch
     from stable_baselines3 import PPO
     from stable_baselines3.common import env_util, vec_env
@@ -86,15 +89,19 @@ def build_peer(name: str, setup: str):
             "MlpLstmPolicy", envs, 3e-4, 128, 256, 4, policy_kwargs=network, device="cpu"
         )
     kind = vec_env.SubprocVecEnv if "subprocesses" in setup else vec_env.DummyVecEnv
-    games = env_util.make_atari_env("ale_py:PongNoFrameskip-v4", 8, seed=1, vec_env_cls=kind)
+    if name == "atari-fast":
+        from benchmarks.sb3_fast import nearest_to_atari_fast
+
+        return nearest_to_atari_fast(kind)
+    games = env_util.make_atari_env(f"ale_py:{game}NoFrameskip-v4", 8, seed=1, vec_env_cls=kind)
     clips = {"clip_range": 0.1, "clip_range_vf": 0.1, "ent_coef": 0.01, "vf_coef": 0.25}
     return PPO(
         "CnnPolicy", vec_env.VecFrameStack(games, 4), 2.5e-4, 128, 256, 4, **clips, device="cpu"
     )
 
 
-def time_peer(name: str, setup: str) -> dict:
-    model = build_peer(name, setup)
+def time_peer(name: str, setup: str, game: str = "Pong") -> dict:
+    model = build_peer(name, setup, game)
     batch = model.n_steps * model.n_envs
     model.learn(batch)
     started, steps = time.time(), batch * LENGTHS[name][1]
@@ -108,7 +115,7 @@ def time_env(name: str) -> dict:
 
     env = resolve(ENVS[name]).make(Config.from_preset(OURS[name][0]))
     env.reset(seed=1)
-    actions = [env.action_space.sample() for _ in range(2_000 if name == "atari" else 10_000)]
+    actions = [env.action_space.sample() for _ in range(2_000 if "atari" in name else 10_000)]
     started = time.time()
     for action in actions:
         if any(env.step(action)[2:4]):

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from trueppo import Config
+from trueppo.analysis.trials import Curve, Result
 from trueppo.cli.parser import parse
 from trueppo.diagnosis.findings import CODES
 from trueppo.diagnosis.training import rules
@@ -168,6 +169,14 @@ def test_another_librarys_clipped_scores_are_recognised(game, scores, is_clipped
         "mean_reward": np.linspace(*scores, 200),
     }
     assert codes(History(game, curve)) == ["score-clipped"] * is_clipped
+
+
+def test_one_poor_first_game_is_no_clipped_score():
+    steps, scores = np.arange(1, 31) * 300.0, np.array([25.0, 25, 25, *[150, 225, 100] * 9])
+    result = Result("sb3", "Qbert", "1", curve=Curve.of_episodes(steps, scores, steps))
+    assert codes(result.history) == ["too-short"]
+    clipped = Result("sb3", "Qbert", "1", curve=Curve.of_episodes(steps, scores / 100, steps))
+    assert codes(clipped.history) == ["score-clipped"]
 
 
 def test_a_thinned_table_stays_small_and_even_and_keeps_its_start():

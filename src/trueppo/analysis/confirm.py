@@ -66,17 +66,23 @@ def confirm_advice(
 
 
 def rerun(env: EnvLike, config: Config, init_from: str | None = None) -> float | None:
-    """The mean score of the last fifth of the episodes. None if it fails, or none ends."""
+    """Its `late_score`, or None if it fails."""
     from trueppo.runs.run import Run  # with torch, which a plain diagnosis can spare
 
     quiet = config.replace(live_diagnosis=False, eval_every=None, eval_episodes=0)
     try:
         with Run(env, quiet, init_from=init_from) as run:
-            scores = [episode.score for iteration in run for episode in iteration.episodes]
+            ended = [(each.global_step, each.score) for it in run for each in it.episodes]
     except RunError as error:
         log.warning(f"The rerun of seed {config.seed} failed: {error}")
         return None
-    return statistics.fmean(scores[-math.ceil(len(scores) / 5) :]) if scores else None
+    return late_score(ended)
+
+
+def late_score(ended: Sequence[tuple[float, float]]) -> float | None:
+    """The mean of the (step, score) pairs in the last fifth of the steps, if there are any."""
+    late = [score for step, score in ended if step > 0.8 * ended[-1][0]]
+    return statistics.fmean(late) if late else None
 
 
 def verdict(without: Sequence[float | None], found: Sequence[float | None]) -> str:

@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from trueppo.diagnosis.training.history import History
+from trueppo.diagnosis.training.history import FIRST_EPISODES, ROWS, Columns, History
 from trueppo.envs import games
 
 CURVE_POINTS = 200
@@ -20,12 +20,16 @@ class Curve:
     steps: np.ndarray
     scores: np.ndarray
     seconds: np.ndarray | None
+    episodes: Columns = dataclasses.field(default_factory=dict)  # thinned, where a log has them
 
     @classmethod
     def of_episodes(cls, steps: np.ndarray, scores: np.ndarray, seconds: np.ndarray) -> Self:
         ends = np.unique(np.linspace(1, len(scores), min(CURVE_POINTS, len(scores))).astype(int))
         means = [scores[max(0, end - _RECENT_SCORES) : end].mean() for end in ends]
-        return cls(steps[ends - 1], np.array(means), seconds[ends - 1])
+        kept = np.arange(len(scores))
+        kept = kept[(kept < FIRST_EPISODES) | (kept % max(1, len(kept) // ROWS["episodes"]) == 0)]
+        episodes = {"global_step": steps[kept], "score": scores[kept]}
+        return cls(steps[ends - 1], np.array(means), seconds[ends - 1], episodes)
 
 
 @dataclasses.dataclass
@@ -47,7 +51,7 @@ class Result:
             self.score = float(self.curve.scores[-1])
             self.steps = self.steps or int(self.curve.steps[-1])
             progress = {"global_step": self.curve.steps, "mean_reward": self.curve.scores}
-            self.history = History(self.env, progress)
+            self.history = History(self.env, progress, self.curve.episodes)
 
     @property
     def name(self) -> str:

@@ -102,7 +102,7 @@ def findings(history: History, trend: Trend | None) -> Iterator[Finding]:
     if history.error is not None:
         advice = "Cure that, then go on with `trueppo resume`."
         yield Finding("run-failed", "error", f"The run failed: {history.error}", advice)
-    if clipped := list(_clipped_per_life(history)):
+    if clipped := list(_clipped_per_life(history, trend)):
         yield from clipped
         return  # every other rule would judge the wrong score
     yield from _signal(history)
@@ -211,20 +211,24 @@ def _below_published(history: History, trend: Trend | None) -> Iterator[Finding]
         )
 
 
-def _clipped_per_life(history: History) -> Iterator[Finding]:
+def _clipped_per_life(history: History, trend: Trend | None) -> Iterator[Finding]:
     """Even a random policy scores more than such a log starts with."""
     game, scores = games.benchmark_game(history.env), history.column("mean_reward")
     if history.config is not None or game is None or not len(scores):
         return
     random = games.human_and_random()[game][1]
-    early = history.quantile("mean_reward", 0.5, 0, 0.02)
-    early = float(scores[0]) if math.isnan(early) else early
+    if not history.episodes:
+        early = float(np.median(scores[:3]))
+    elif trend is not None:
+        early = trend.start.mean + _ERRORS * trend.start.std / math.sqrt(trend.start.count)
+    else:
+        return  # a few single games say nothing
     expected = published.least_expected(game, history.steps) or math.inf
     if random >= 1 and early < 0.4 * random and scores[-1] < expected / 2:
         yield Finding(
             "score-clipped",
             "error",
-            f"The log starts at {early:.3g} and ends at {scores[-1]:.3g}, but a random policy "
+            f"The log starts at {early:.3g} or less and ends at {scores[-1]:.3g}, but a random policy "
             f"scores {random:g} on {game}. These look like clipped rewards of single lives, which "
             "cannot be compared with published scores.",
             "Count the score below the wrappers that clip rewards and end an episode at each life.",
