@@ -66,7 +66,7 @@ def time_ours(name: str, setup: str, late: str | None) -> dict:
             return {"steps_per_s": (step - first) / (time.time() - started), "ready_at": started}
 
 
-def build_peer(name: str, setup: str, game: str = "Pong"):
+def build_peer(name: str, setup: str):
     import torch
     from stable_baselines3 import PPO
     from stable_baselines3.common import env_util, vec_env
@@ -93,15 +93,15 @@ def build_peer(name: str, setup: str, game: str = "Pong"):
         from benchmarks.sb3_fast import nearest_to_atari_fast
 
         return nearest_to_atari_fast(kind)
-    games = env_util.make_atari_env(f"ale_py:{game}NoFrameskip-v4", 8, seed=1, vec_env_cls=kind)
+    games = env_util.make_atari_env("ale_py:PongNoFrameskip-v4", 8, seed=1, vec_env_cls=kind)
     clips = {"clip_range": 0.1, "clip_range_vf": 0.1, "ent_coef": 0.01, "vf_coef": 0.25}
     return PPO(
         "CnnPolicy", vec_env.VecFrameStack(games, 4), 2.5e-4, 128, 256, 4, **clips, device="cpu"
     )
 
 
-def time_peer(name: str, setup: str, game: str = "Pong") -> dict:
-    model = build_peer(name, setup, game)
+def time_peer(name: str, setup: str) -> dict:
+    model = build_peer(name, setup)
     batch = model.n_steps * model.n_envs
     model.learn(batch)
     started, steps = time.time(), batch * LENGTHS[name][1]

@@ -18,6 +18,7 @@ from trueppo.diagnosis.training import live
 
 CUE = f"{Path(__file__).parents[1]}/probes.py:Cue"
 SMALL = {"num_envs": 4, "rollout_steps": 16, "steps": 1280, "seed": 1, "eval_episodes": 0}
+BRIEF = {**SMALL, "steps": 640, "epochs": 1, "num_minibatches": 2}
 FROZEN = {**SMALL, "learning_rate": 1e-7}
 
 
@@ -64,12 +65,22 @@ def test_live_checks_change_no_result(settings):
     found = []
     for watched in (True, False):
         torch.manual_seed(0)
-        found.append(weights(trueppo.train(Cue, live_diagnosis=watched, **SMALL, **settings)))
+        found.append(weights(trueppo.train(Cue, live_diagnosis=watched, **BRIEF, **settings)))
     np.testing.assert_array_equal(*found)
 
 
+def test_live_checks_that_fail_do_not_cost_the_run(caplog):
+    class Choosy(torch.nn.Module):
+        def forward(self, obs):
+            assert len(obs) != 64, "no batch of 64"  # which only the live checks ask for
+            return obs
+
+    assert trueppo.train(Cue, encoder=Choosy, **BRIEF).status == "done"
+    assert caplog.text.count("The live checks fail") == 1
+
+
 def test_an_encoder_with_noise_is_an_error(tmp_path, capsys):
-    trueppo.train(CUE, out=tmp_path, encoder=Noisy, **SMALL)
+    trueppo.train(CUE, out=tmp_path, encoder=Noisy, **BRIEF)
     assert main(["diagnose", str(tmp_path), "--json"]) == 1
     assert json.loads(capsys.readouterr().out)["findings"][0]["code"] == "first-ratio"
 

@@ -45,15 +45,28 @@ class Watch:
         )
         if not is_look(model.config, iteration.index):
             return None
+        try:
+            return self._look(iteration, model)
+        except Exception as error:  # it would recur on resume, and so lose the run
+            self._warn("unwatched", f"The live checks fail, and training goes on: {error!r}")
+            return None
+
+    def _look(self, iteration: Iteration, model: Model) -> dict[str, float]:
         row = {"global_step": iteration.global_step, **vitals.measure(iteration.rollout, model)}
         self._vitals.extend([tuple(row.get(name, math.nan) for name in logs.VITALS)])
-        tables = {
-            "progress": self._progress.columns(),
-            "episodes": self._episodes.columns(),
-            "vitals": self._vitals.columns(),
-        }
-        for finding in rules.apply(dataclasses.replace(self._past, **tables)):  # type: ignore[arg-type]
-            if finding.severity != "note" and finding.code not in self.warned:
-                self.warned.append(finding.code)
-                log.warning(f"Step {iteration.global_step:,}: {describe(finding.as_dict())}")
+        so_far = dataclasses.replace(
+            self._past,
+            progress=self._progress.columns(),
+            episodes=self._episodes.columns(),
+            vitals=self._vitals.columns(),
+        )
+        for finding in rules.apply(so_far):
+            if finding.severity != "note":
+                text = f"Step {iteration.global_step:,}: {describe(finding.as_dict())}"
+                self._warn(finding.code, text)
         return row
+
+    def _warn(self, code: str, text: str) -> None:
+        if code not in self.warned:
+            self.warned.append(code)
+            log.warning(text)

@@ -228,9 +228,9 @@ def _clipped_per_life(history: History, trend: Trend | None) -> Iterator[Finding
         yield Finding(
             "score-clipped",
             "error",
-            f"The log starts at {early:.3g} or less and ends at {scores[-1]:.3g}, but a random policy "
-            f"scores {random:g} on {game}. These look like clipped rewards of single lives, which "
-            "cannot be compared with published scores.",
+            f"The log starts at {early:.3g} or less and ends at {scores[-1]:.3g}, but a random "
+            f"policy scores {random:g} on {game}. These look like clipped rewards of single lives, "
+            "which cannot be compared with published scores.",
             "Count the score below the wrappers that clip rewards and end an episode at each life.",
             {"start": early, "end": scores[-1], "random": random},
         )

@@ -14,6 +14,7 @@ from trueppo.networks.images import ConvNet, Impala
 from trueppo.networks.model import Model, torch_threads
 
 _SAMPLES = 128
+_FEWEST_UNITS = 4  # fewer are a gate or an output, not a layer
 _SATURATED = 0.99  # past it, tanh passes on under 2% of a gradient
 _AT_BOUND = 0.01  # of an action's range
 
@@ -38,6 +39,8 @@ def _units(model: Model, obs: dict[str, np.ndarray]) -> dict[str, float]:
     found: dict[str, list[float]] = {"dead_units": [], "saturated_units": []}
 
     def look(layer: nn.Module, _: Any, out: Tensor) -> None:
+        if out.ndim < 2 or out.shape[1] < _FEWEST_UNITS:
+            return
         if isinstance(layer, nn.Tanh):
             found["saturated_units"].append(float((out.abs() > _SATURATED).float().mean()))
         else:
