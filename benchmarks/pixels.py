@@ -19,6 +19,7 @@ from benchmarks import results
 from trueppo import machine
 from trueppo.engines.torch_engine import TorchEngine
 from trueppo.envs.atari import AtariEnv
+from trueppo.envs.screen import Screen
 from trueppo.training.collector import Collector
 from trueppo.training.trainer import Trainer
 
@@ -26,7 +27,7 @@ ITERATIONS = {"atari": 2, "atari-fast": 4}
 TIMED = [
     (AtariEnv, "_frame"),
     (AtariEnv, "_skip"),
-    (AtariEnv, "_small_frame"),
+    (Screen, "small"),
     (TorchEngine, "act"),
     (Collector, "collect"),
     (Trainer, "update"),
@@ -63,8 +64,8 @@ def shares(preset: str) -> dict:
         floor = floor_us(run)
     parts = {
         "emulator": spent["_frame"],
-        "screen and resize": spent["_skip"] - spent["_frame"] + spent["_small_frame"],
-        "copies": spent["collect"] - spent["_skip"] - spent["_small_frame"] - spent["act"],
+        "screen and resize": spent["_skip"] - spent["_frame"] + spent["small"],
+        "copies": spent["collect"] - spent["_skip"] - spent["small"] - spent["act"],
         "acting": spent["act"],
         "update": spent["update"],
     }

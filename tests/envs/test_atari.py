@@ -10,6 +10,7 @@ from tests.support import discrete, vectorised
 from trueppo import Config
 from trueppo.envs import games
 from trueppo.envs.atari import AtariEnv
+from trueppo.envs.screen import Screen
 from trueppo.envs.source import resolve
 
 ATARI = Config.from_preset("atari", num_envs=1, workers=0)
@@ -80,6 +81,24 @@ def test_resizing_only_the_changed_rows_equals_resizing_all(size):
         assert np.array_equal(
             obs[..., -1], cv2.resize(grey, (size, size), interpolation=cv2.INTER_AREA)
         )
+
+
+@pytest.mark.parametrize("rom", ["enduro", "carnival", "journey_escape"])  # 210, 214 and 230 rows
+def test_the_screen_has_the_emulators_own_colours(rom):
+    ale = AtariEnv(rom, ATARI).ale
+    screen, actions = Screen(ale, 42), ale.getMinimalActionSet()
+    for step in range(100):
+        ale.act(actions[step % len(actions)])
+        earlier = ale.getScreenRGB()
+        screen.read_earlier()
+        ale.act(actions[1])
+        screen.read_last(pooled=step % 3 > 0)
+        expected = np.maximum(ale.getScreenRGB(), earlier if step % 3 else 0)
+        assert np.array_equal(screen.in_colour(), expected)
+        if step % 4:  # some screens are read and never shown, as after a lost life
+            grey = cv2.cvtColor(expected, cv2.COLOR_RGB2GRAY)
+            small = cv2.resize(grey, (42, 42), interpolation=cv2.INTER_AREA)
+            assert np.array_equal(screen.small(), small)
 
 
 def test_the_frame_limit_truncates_and_keeps_the_final_frames():

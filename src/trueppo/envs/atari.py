@@ -6,7 +6,6 @@ learner needs besides is in `info`: `life_lost`, and `action_reward`, which leav
 won while the loop itself pressed the buttons.
 """
 
-import math
 from typing import Any
 
 import gymnasium as gym
@@ -31,7 +30,8 @@ class AtariEnv(gym.Env[np.ndarray, Any]):
 
     def __init__(self, rom: str, config: Config, render_mode: str | None = None) -> None:
         self._ale_py = require("ale_py", "atari")
-        self._cv2 = require("cv2", "atari")
+        from trueppo.envs.screen import Screen  # only a game's workers should pay for Numba
+
         self._rom, self._config, self.render_mode = rom, config, render_mode
         self.metadata = {"render_modes": ["rgb_array"], "render_fps": 60 / config.frame_skip}
 
@@ -51,13 +51,7 @@ class AtariEnv(gym.Env[np.ndarray, Any]):
         self.observation_space = gym.spaces.Box(0, 255, shape, np.uint8)
         self.action_space = gym.spaces.Discrete(len(self._buttons))
         self._stack = np.zeros(shape, np.uint8)
-        self._screen, self._earlier_screen = np.zeros((2, *self.ale.getScreenDims(), 3), np.uint8)
-        # Bands of rows that resize independently. Only an exact ratio, such as 5 to 2, allows it.
-        height, width = self.ale.getScreenDims()
-        bands = math.gcd(height, config.frame_size)
-        bands = bands if config.frame_size // bands in (1, 2) else 1
-        self._grey_bands = np.zeros((bands, height * width // bands), np.uint8)
-        self._small_bands = np.zeros((bands, config.frame_size**2 // bands), np.uint8)
+        self._screen = Screen(self.ale, config.frame_size)
         self._lives = 0
         self._held = _NOOP
         self._unreported = 0.0  # points won since `step` last returned
@@ -73,7 +67,7 @@ class AtariEnv(gym.Env[np.ndarray, Any]):
             noops = self.np_random.integers(1, most + 1) if most else 0
             for _ in range((options or {}).get("noops", noops)):
                 self._frame(_NOOP)
-            self.ale.getScreenRGB(self._screen)
+            self._screen.read_last(pooled=False)
             self._start_life()
             if not self.ale.game_over():
                 return self._stack.copy(), {"lives": self._lives}
@@ -91,14 +85,14 @@ class AtariEnv(gym.Env[np.ndarray, Any]):
         else:
             flat = self._stack.reshape(-1)
             flat[:-1] = flat[1:]  # moves each pixel's frames down one place, in one copy
-            self._stack[..., -1] = self._small_frame()
+            self._stack[..., -1] = self._screen.small()
         reward, self._unreported = self._unreported, 0.0
         terminated = self.ale.game_over(with_truncation=False)
         info = {"lives": self._lives, "life_lost": life_lost, "action_reward": action_reward}
         return self._stack.copy(), reward, terminated, self.ale.game_truncated(), info
 
     def render(self) -> Any:
-        return self._screen.copy()
+        return self._screen.in_colour()
 
     def _frame(self, action: int) -> float:
         sticky = self._config.sticky_actions
@@ -115,11 +109,9 @@ class AtariEnv(gym.Env[np.ndarray, Any]):
                 break
             reward += self._frame(action)
             if left == 2 and self._config.max_pool_frames:
-                self.ale.getScreenRGB(self._earlier_screen)
+                self._screen.read_earlier()
                 pooled = True
-        self.ale.getScreenRGB(self._screen)
-        if pooled:
-            np.maximum(self._screen, self._earlier_screen, out=self._screen)
+        self._screen.read_last(pooled)
         return reward
 
     def _lost_life(self) -> bool:
@@ -135,21 +127,9 @@ class AtariEnv(gym.Env[np.ndarray, Any]):
             if self._lost_life():
                 self._skip(_NOOP)
                 self._lives = self.ale.lives()
-        frame = self._small_frame()
+        frame = self._screen.small()
         self._stack[...] = frame[..., None] if self._config.stack_padding == "repeat" else 0
         self._stack[..., -1] = frame
-
-    def _small_frame(self) -> Any:
-        """Resizing is slow, and most of the screen has not changed: only the rest is done."""
-        cv2, size = self._cv2, self._config.frame_size
-        grey = cv2.cvtColor(self._screen, cv2.COLOR_RGB2GRAY).reshape(self._grey_bands.shape)
-        changed = (grey != self._grey_bands).any(axis=1).nonzero()[0]
-        if len(changed):
-            shape = (size, size * len(changed) // len(grey))
-            rows = grey[changed].reshape(-1, self._screen.shape[1])
-            small = cv2.resize(rows, shape, interpolation=cv2.INTER_AREA)
-            self._grey_bands, self._small_bands[changed] = grey, small.reshape(len(changed), -1)
-        return self._small_bands.reshape(size, size)
 
     def state_dict(self) -> State:
         emulator = self.ale.cloneState(include_rng=True).serialize()
