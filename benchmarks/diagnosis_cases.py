@@ -31,6 +31,7 @@ HEALTHY = {
         "CartPole-v1": ({"preset": "classic", "steps": 60_000}, [1, 2, 3, 4]),
         "Pendulum-v1": ({"preset": "classic", "steps": 150_000}, [1, 2, 3]),
         "LunarLander-v3": ({"preset": "classic", "steps": 80_000}, [1, 2, 3]),
+        "BipedalWalker-v3": ({"preset": "default", "steps": 100_000}, [1, 2]),
         "Hopper-v5": ({"preset": "mujoco", "steps": 45_000}, [1, 2]),
         "InvertedPendulum-v5": ({"preset": "mujoco", "steps": 45_000}, [1, 2, 3]),
         "Reacher-v5": ({"preset": "mujoco", "steps": 45_000}, [1, 2]),
@@ -39,7 +40,8 @@ HEALTHY = {
     },
     "held-out": {
         "Acrobot-v1": ({"preset": "classic", "steps": 60_000}, [1, 2, 3, 4]),
-        "BipedalWalker-v3": ({"preset": "default", "steps": 100_000}, [1, 2]),
+        "LunarLanderContinuous-v3": ({"preset": "default", "steps": 80_000}, [1, 2]),
+        "Pusher-v5": ({"preset": "mujoco", "steps": 45_000}, [1, 2]),
         "HalfCheetah-v5": ({"preset": "mujoco", "steps": 60_000}, [1, 2, 3]),
         "Walker2d-v5": ({"preset": "mujoco", "steps": 45_000}, [1, 2]),
         "InvertedDoublePendulum-v5": ({"preset": "mujoco", "steps": 45_000}, [1, 2, 3, 4]),

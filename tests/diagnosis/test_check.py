@@ -42,6 +42,7 @@ class Walk(gym.Env):
 
     def __init__(self, mistake=None):
         self.mistake, self.t, self.own = mistake, 0, np.random.default_rng(0)
+        self.door_is_open = False
 
     def _noise(self):
         generators = {"global": np.random, "own generator": self.own}
@@ -53,7 +54,7 @@ class Walk(gym.Env):
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
-        self.x = self._noise()
+        self.x = self._noise() + self.door_is_open
         self.t = self.t if self.mistake == "counter" else 0
         if self.mistake == "two masks":
             self.action_masks = lambda: [True, False]
@@ -61,6 +62,7 @@ class Walk(gym.Env):
 
     def step(self, action):
         self.x, self.t = self.x + action - 0.5, self.t + 1
+        self.door_is_open = self.mistake == "door"
         obs, info = self._seen()
         late, dies = self.t >= 70, self.mistake in ("dies of age", "clock")
         flag = None if self.mistake == "flag" else late and dies
@@ -93,6 +95,7 @@ def fault(name, kind, factor=1.0):
         (lambda: Walk("own generator"), "warning seed-ignored"),
         (fault("CartPole-v1", "leak"), "warning state-leak"),
         (lambda: Walk("counter"), "warning state-leak"),
+        (lambda: Walk("door"), "warning state-leak"),
         (fault("CartPole-v1", "buffer"), "warning reused-buffer"),
         (fault("CartPole-v1", "blind"), "warning observation-constant"),
         (fault("CartPole-v1", "observations", 1e5), "warning observation-scale"),
@@ -107,6 +110,11 @@ def fault(name, kind, factor=1.0):
 def test_each_fault_gets_its_finding_and_no_other(env, expected):
     found = [f"{each.severity} {each.code}" for each in probed(env) if each.severity != "note"]
     assert found == [expected]
+
+
+def test_a_physics_engine_that_warms_up_is_only_a_note():
+    pytest.importorskip("Box2D")
+    assert {each.severity for each in probed("BipedalWalker-v3")} <= {"note"}
 
 
 @pytest.mark.parametrize(

@@ -53,7 +53,7 @@ def findings(first: Trace, used: Player, fresh: Callable[[], Player] | None) -> 
         cause = "It draws from a generator that the seed does not reach, or reads a class variable."
         yield _seed_ignored(f"Two new instances with one seed differ from step {step} on.", cause)
     elif not repeats:
-        yield _leak(first, again, fresh)
+        yield _leak(first, again, used, fresh)
     elif (step := _first_difference(first, trace(used, global_seed=1))) is not None:
         cause = "It draws from numpy.random or random, which every instance shares."
         yield _seed_ignored(f"One seed gave two results, from step {step} on.", cause)
@@ -72,13 +72,24 @@ def _seed_ignored(evidence: str, cause: str) -> Finding:
     )
 
 
-def _leak(first: Trace, again: Trace, fresh: Callable[[], Player] | None) -> Finding:
+def _leak(first: Trace, again: Trace, used: Player, fresh: Callable[[], Player] | None) -> Finding:
     step = _first_difference(first, again) or 0
     if fresh is not None and step == 0 and _first_difference(first, trace(fresh(), 7)) is None:
         return _seed_ignored(
             "New instances start alike with any seed, and a used one starts elsewhere.",
             "Its generator is seeded in __init__ only, or reset leaves the state as it was.",
         )
+    if any(terminated or truncated for *_, terminated, truncated in first[:step]):
+        trace(used, _OTHER_SEED, np.random.default_rng(1).random)
+        if _first_difference(again, trace(used)) is None:  # as where a physics engine warms up
+            return Finding(
+                "state-leak",
+                "note",
+                f"A used instance repeats itself, and a new one's first episode. From step {step} "
+                "on, the new one differs. A resumed run may start with fresh episodes.",
+                "If a variable is set in __init__ only, set it in reset too.",
+                {"step": step},
+            )
     return Finding(
         "state-leak",
         "warning",
