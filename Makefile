@@ -7,10 +7,12 @@ unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint pytest
 
+# OPTIONS are added to the training command, as in `make demo OPTIONS=--seed=2`.
 demo: .venv/.core
 	@run=runs/demo-$$(date +%Y%m%d-%H%M%S) && \
-	$(BIN)/trueppo train CartPole-v1 --seed 1 --out $$run && \
-	$(BIN)/trueppo eval $$run --episodes 20
+	$(BIN)/trueppo train Pong --preset atari-fast --seed 1 --target-score 18 --eval-episodes 0 \
+		--out $$run $(OPTIONS) && \
+	$(BIN)/trueppo eval $$run --episodes 5 --video $$run/pong.mp4
 
 test: lint pytest
 
@@ -27,7 +29,7 @@ $(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
 .venv/.core: pyproject.toml constraints.txt | $(BIN)/pip
-	$(INSTALL) --editable ".[atari]"
+	$(INSTALL) --editable ".[atari,video]"
 	@touch $@
 
 .venv/.dev: pyproject.toml constraints.txt | $(BIN)/pip

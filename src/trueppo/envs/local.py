@@ -115,7 +115,7 @@ class LocalEnvs(VectorEnv):
     def load_state_dict(self, states: list[State], obstacle: str | None) -> dict[int, str]:
         pairs = list(zip(self._slots, states, strict=True))
         if self._history is None and not replay.has_hooks(self._envs[0]):
-            obstacle = "replay_on_resume is off"
+            obstacle = replay.TURNED_OFF
         reasons = {slot.index: replay.restore(slot, state, obstacle) for slot, state in pairs}
         if self._history:
             self._history.restart(

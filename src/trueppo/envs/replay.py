@@ -16,6 +16,7 @@ from trueppo.envs.spaces.actions import CONTINUOUS, DISCRETE
 from trueppo.envs.spaces.observations import Arrays
 from trueppo.storage import State, encode_state
 
+TURNED_OFF = "replay_on_resume is off"
 LONGEST_REPLAY = 100_000
 
 
@@ -82,7 +83,7 @@ def save(slot: Slot, actions: Arrays | None) -> State:
         else:
             state["obstacle"] = "its state_dict holds more than arrays and JSON values"
     elif actions is None:
-        state["obstacle"] = "replay_on_resume is off"
+        state["obstacle"] = TURNED_OFF
     elif slot.length > LONGEST_REPLAY:
         state["obstacle"] = f"its episode is longer than {LONGEST_REPLAY:,} steps"
     else:
