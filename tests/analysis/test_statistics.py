@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from trueppo.analysis import published, statistics
+from trueppo import published
+from trueppo.analysis import statistics
 
 
 def test_aggregates_by_hand():

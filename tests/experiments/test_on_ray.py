@@ -47,6 +47,8 @@ def test_trials_outlive_their_node_and_end_as_local_ones(cluster, tmp_path):
         if not ids and all(state.global_step for state in states):
             assert all(state.status != "done" for state in states)
             ids = [json.loads((state.path / "info.json").read_text())["id"] for state in states]
+            (mailbox,) = ray._private.state.actors().values()
+            assert mailbox["Address"]["NodeID"] == ray.get_runtime_context().get_node_id()
             cluster()
             (tmp_path / "killed").touch()
     for trial, started_as in zip(study.trials, ids, strict=True):

@@ -55,8 +55,9 @@ def run_on_ray(
         os.environ.setdefault("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # listen on loopback only
     ray = require("ray", "ray")
     with _connected(ray, address, jobs):
+        # Not soft: Ray would then move the mailbox off a busy node, to one that may die.
         here = ray.util.scheduling_strategies.NodeAffinitySchedulingStrategy(
-            ray.get_runtime_context().get_node_id(), soft=True
+            ray.get_runtime_context().get_node_id(), soft=False
         )
         mailbox = ray.remote(Mailbox).options(num_cpus=0, scheduling_strategy=here).remote()
         task = ray.remote(max_retries=_RETRIES, max_calls=1)(_task)
