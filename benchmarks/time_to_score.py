@@ -87,7 +87,8 @@ def pong() -> dict:
     axes.xaxis.set_major_formatter("{x:g}")
     figure.legend(frameon=False, loc="outside upper left")
     figure.savefig(PLOT, dpi=110)
-    sooner = PEER_STEPS_TO_TARGET / peer / statistics.median(r["seconds"] for r in runs.values())
+    waits = [run["seconds"] if run["last_20"] >= TARGET else np.inf for run in runs.values()]
+    sooner = PEER_STEPS_TO_TARGET / peer / statistics.median(waits)
     return {"seeds": runs, "peer_steps_per_s": round(peer), "times_sooner": round(sooner, 1)}
 
 
