@@ -37,6 +37,10 @@ class WorkerCrash(RuntimeError):
     """The user's environment raised in a worker. The message is its traceback."""
 
 
+def how_it_ended(status: int) -> str:
+    return f"signal {-status}" if status < 0 else f"exit status {status}"
+
+
 class _Worker:
     def __init__(self, number: int, indices: range, memory: int) -> None:
         self.indices = indices
@@ -78,8 +82,7 @@ class _Worker:
 
     def _died(self) -> RunError:
         self.stop()
-        status = self.process.returncode
-        how = f"signal {-status}" if status < 0 else f"exit status {status}"
+        how = how_it_ended(self.process.returncode)
         return RunError(
             f"{self.name} died with {how}. Look for a crash in the environment, or a lack of "
             "memory."

@@ -18,7 +18,7 @@ from trueppo.config import Config
 from trueppo.diagnosis.environment import probe
 from trueppo.diagnosis.findings import Finding, ranked
 from trueppo.envs.source import EnvLike, EnvSource, resolve
-from trueppo.envs.workers import without_torch
+from trueppo.envs.workers import how_it_ended, without_torch
 from trueppo.errors import ConfigError
 
 _CALL_S, _BUILD_S, _START_S = 5.0, 20.0, 120.0
@@ -76,11 +76,10 @@ def _hang(method: str, limit_s: float) -> Finding:
 
 
 def _death(method: str, status: int) -> Finding:
-    how = f"signal {-status}" if status < 0 else f"exit status {status}"
     return Finding(
         "raises",
         "error",
-        f"Its {method or 'import'} ended the process with {how}.",
+        f"Its {method or 'import'} ended the process with {how_it_ended(status)}.",
         "Look for a crash in native code, or a lack of memory.",
     )
 

@@ -28,6 +28,10 @@ def _round(value: float) -> float:
     return float(f"{value:.1g}")
 
 
+def _slower_rate(config: Config) -> float:
+    return _round(min(config.learning_rate / 3, _USUAL_RATE))
+
+
 def _first_ratio(history: History, config: Config) -> Iterator[Finding]:
     error = history.median("first_ratio_error", 0.5)
     if error > (0.1 if history.precision == "bf16" else 2e-3):
@@ -55,7 +59,7 @@ def _too_large(history: History, config: Config) -> Iterator[Finding]:
     if config.epochs > 2 * _USUAL_EPOCHS and config.target_kl is None:
         cure["epochs"] = _USUAL_EPOCHS
     if not cure or config.learning_rate > 2e-3:
-        cure["learning_rate"] = _round(min(config.learning_rate / 3, _USUAL_RATE))
+        cure["learning_rate"] = _slower_rate(config)
     yield Finding(
         "updates-too-large",
         "warning",
@@ -188,7 +192,7 @@ def _units(history: History, config: Config) -> Iterator[Finding]:
             {"normalize_obs": True},
             {"largest": largest},
         )
-    slower = {"learning_rate": _round(min(config.learning_rate / 3, _USUAL_RATE))}
+    slower = {"learning_rate": _slower_rate(config)}
     for kind, most, how in (("dead", 0.95, "never fire"), ("saturated", 0.8, "sit at -1 or 1")):
         if (share := history.median(f"{kind}_units", 0.5)) > most:
             yield Finding(
