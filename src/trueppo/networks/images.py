@@ -47,18 +47,20 @@ class ConvNet(nn.Module):
         self.dense = initialized(nn.Linear(height * width * channels, self.size), config)
 
     def forward(self, images: Tensor) -> Tensor:
-        if images.is_cpu and images.dtype == torch.uint8 and self._large:
-            most = _MOST_DISTINCT / (2 if torch.is_autocast_enabled("cpu") else 1)
-            layers = (list(self.convolutions), self.dense)
-            with torch.autocast("cpu", enabled=False):
-                found = patches.features(
-                    self.pixels.centred(images), self.pixels.scale, *layers, most
-                )
-            if found is not None:
-                return found
-        return self.dense_forward(images)
+        if not (images.is_cpu and images.dtype == torch.uint8 and self._large):
+            return self.dense_forward(images)
+        centred = self.pixels.centred(images)
+        most = _MOST_DISTINCT / (2 if torch.is_autocast_enabled("cpu") else 1)
+        layers = (list(self.convolutions), self.dense)
+        with torch.autocast("cpu", enabled=False):
+            found = patches.features(centred, self.pixels.scale, *layers, most)
+        return self._on_centred(centred) if found is None else found
 
     def dense_forward(self, images: Tensor) -> Tensor:
+        return self._on_centred(self.pixels.centred(images))
+
+    def _on_centred(self, images: Tensor) -> Tensor:
+        """An image whose scale is measured has no background, so `pixels` subtracts none again."""
         first, *rest = self.convolutions
         x = first(self.pixels(images)) if self.pixels.measured else self._first(first, images)
         for convolution in rest:
@@ -67,11 +69,10 @@ class ConvNet(nn.Module):
         return features.relu_()
 
     def _first(self, layer: Any, images: Tensor) -> Tensor:
-        """`layer(pixels(images))`, with the scaling moved to the far smaller weights."""
+        """`layer` on centred images, with the scaling moved to the far smaller weights."""
         weight = (layer.weight * self.pixels.scale).permute(0, 2, 3, 1)
         device = images.device.type
         half = device != "meta" and torch.is_autocast_enabled(device)
-        images = self.pixels.centred(images)
         if images.is_cpu and images.element_size() == 1 and not half:
             # NumPy converts bytes several times faster.
             x = torch.from_numpy(images.numpy().astype(np.float32))
