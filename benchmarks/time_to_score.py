@@ -3,7 +3,7 @@
     python -m benchmarks.time_to_score pong games sticky ablations
 
 `pong` and `games` time the whole command on every core, with nothing else running. The peer's
-time is a number of steps over its steps a second, which are measured before and after. `pong`
+time is a number of steps over its mean steps a second, measured before and after each run. `pong`
 also draws docs/time-to-score.png. Runs are kept under `trials/atari-fast`. A finished one is not
 repeated, and `sticky` and `ablations`, which time nothing, go on where they were stopped.
 """
@@ -15,6 +15,7 @@ import statistics
 import subprocess
 import sys
 import time
+from collections.abc import Iterator
 from pathlib import Path
 
 import matplotlib.pyplot as plt
@@ -30,18 +31,25 @@ TARGET, PEER_STEPS_TO_TARGET = 18, 3_000_000  # by the published curve
 SEEDS, STICKY_SEEDS = [1, 2, 3, 4, 5], 3
 UNTOUCHED = ["BeamRider", "Enduro", "Seaquest", "SpaceInvaders"]
 ABLATIONS = {
-    "whole": {},
     "no-background": {"subtract_background": False},
     "standardised-advantages": {"normalize_advantages": "minibatch", "entropy_coef": 0.01},
     "original-horizon": {"gamma": 0.99, "gae_lambda": 0.95},
     "original-step": {"learning_rate": 2.5e-4, "clip": 0.1},
+    "original-size": {"frame_size": 84, "encoder": "nature"},
 }
 ABLATION_SEEDS, ABLATION_STEPS = 2, 300_000
 
 
-def peer_speed(game: str) -> float:
-    found = (speed.measure("atari", "peer", s, game=game) for s in speed.PEER_SETUPS["atari"])
-    return max(each["steps_per_s"] for each in found)
+def peer_speeds(game: str) -> Iterator[float]:
+    """Steps a second, measured anew each time, in the set-up that was better the first time."""
+
+    def measure(setup: str) -> float:
+        return speed.measure("atari", "peer", setup, game=game)["steps_per_s"]
+
+    found, best = max((measure(setup), setup) for setup in speed.PEER_SETUPS["atari"])
+    while True:
+        yield found
+        found = measure(best)
 
 
 def last_20(run: Path) -> tuple[np.ndarray, np.ndarray]:
@@ -50,35 +58,44 @@ def last_20(run: Path) -> tuple[np.ndarray, np.ndarray]:
     return steps, np.array([scores[: end + 1][-20:].mean() for end in range(len(scores))])
 
 
-def timed(game: str, seed: int, *options: str) -> dict:
-    run = FOLDER / "timed" / game / str(seed)
-    if not (kept := run / "timed.json").exists():
-        shutil.rmtree(run, ignore_errors=True)  # a resumed run has no one time
-        words = ["train", game, "--preset=atari-fast", f"--seed={seed}", f"--steps={STEPS}"]
-        words += ["--eval-episodes=0", f"--out={run}", *options]
-        started = time.monotonic()
-        subprocess.run([sys.executable, "-m", "trueppo", *words], check=True)
-        seconds = time.monotonic() - started
-        last = json.loads((run / "info.json").read_text())["global_step"]
-        steps, means = last_20(run)
+def timed(game: str, seeds: list[int], *options: str) -> dict[int, dict]:
+    runs, peer, speeds = {}, peer_speeds(game), []
+    for seed in seeds:
+        run = FOLDER / "timed" / game / str(seed)
+        if not (kept := run / "timed.json").exists():
+            speeds = speeds[-1:] or [next(peer)]
+            shutil.rmtree(run, ignore_errors=True)  # a resumed run has no one time
+            words = ["train", game, "--preset=atari-fast", f"--seed={seed}", f"--steps={STEPS}"]
+            words += ["--eval-episodes=0", f"--out={run}", *options]
+            started = time.monotonic()
+            subprocess.run([sys.executable, "-m", "trueppo", *words], check=True)
+            seconds = round(time.monotonic() - started)
+            speeds.append(next(peer))
+            kept.write_text(json.dumps({"seconds": seconds, "peer": [round(s) for s in speeds]}))
         progress = tables.read_numbers(run / "progress.csv", ["global_step", "mean_reward"])
-        figures = {"seconds": round(seconds), "steps": last, "last_20": round(means[-1], 2)}
-        figures["last_100"] = round(progress["mean_reward"][-1], 2)
-        kept.write_text(
-            json.dumps(figures | {"curve": [list(steps / last * seconds), list(means)]})
-        )
-    return json.loads(kept.read_text())
+        runs[seed] = json.loads(kept.read_text()) | {
+            "steps": int(progress["global_step"][-1]),
+            "last_20": round(last_20(run)[1][-1], 2),
+            "last_100": round(progress["mean_reward"][-1], 2),
+        }
+    return runs
 
 
 def pong() -> dict:
-    before = peer_speed("Pong")
-    runs = {seed: timed("Pong", seed, f"--target-score={TARGET}") for seed in SEEDS}
-    peer = statistics.fmean([before, peer_speed("Pong")])
+    runs = timed("Pong", SEEDS, f"--target-score={TARGET}")
+    peer = statistics.fmean(each for run in runs.values() for each in run["peer"])
+    draw(runs, peer)
+    waits = [run["seconds"] if run["last_20"] >= TARGET else np.inf for run in runs.values()]
+    sooner = PEER_STEPS_TO_TARGET / peer / statistics.median(waits)
+    return {"seeds": runs, "peer_steps_per_s": round(peer), "times_sooner": round(sooner, 1)}
+
+
+def draw(runs: dict[int, dict], peer: float) -> None:
     figure, axes = plt.subplots(figsize=(6.4, 3.2), layout="constrained")
-    for index, run in enumerate(runs.values()):
-        seconds, means = run.pop("curve")
-        label = None if index else "trueppo, atari-fast: each seed's last 20 games"
-        axes.plot(np.array(seconds) / 60, means, color="#0072b2", label=label)
+    for seed, run in runs.items():
+        steps, means = last_20(FOLDER / "timed/Pong" / str(seed))
+        label = "trueppo, atari-fast: each seed's last 20 games" if seed == SEEDS[0] else None
+        axes.plot(steps / run["steps"] * run["seconds"] / 60, means, color="#0072b2", label=label)
     steps, scores = published.curve("Pong")
     shown = steps <= PEER_STEPS_TO_TARGET
     label = "the published curve, at Stable-Baselines3's speed"
@@ -87,24 +104,21 @@ def pong() -> dict:
     axes.xaxis.set_major_formatter("{x:g}")
     figure.legend(frameon=False, loc="outside upper left")
     figure.savefig(PLOT, dpi=110)
-    waits = [run["seconds"] if run["last_20"] >= TARGET else np.inf for run in runs.values()]
-    sooner = PEER_STEPS_TO_TARGET / peer / statistics.median(waits)
-    return {"seeds": runs, "peer_steps_per_s": round(peer), "times_sooner": round(sooner, 1)}
 
 
 def games() -> dict:
     found = {}
     for game in UNTOUCHED:
-        before, run = peer_speed(game), timed(game, SEEDS[0])
-        peer = statistics.fmean([before, peer_speed(game)])
-        del run["curve"]
-        run["published"] = float(np.interp(STEPS, *published.curve(game)))
-        found[game] = run | {"times_sooner": round(STEPS / peer / run["seconds"], 1)}
+        [run] = timed(game, SEEDS[:1]).values()
+        found[game] = run | {
+            "published": float(np.interp(STEPS, *published.curve(game))),
+            "times_sooner": round(STEPS / statistics.fmean(run["peer"]) / run["seconds"], 1),
+        }
     return found
 
 
-def trials(method: str, count: int, **settings) -> list[Path]:
-    where = {"out": FOLDER / "untimed", "method": method, "seed": SEEDS[0], "eval_episodes": 0}
+def trials(part: str, method: str, count: int, **settings) -> list[Path]:
+    where = {"out": FOLDER / part, "method": method, "seed": SEEDS[0], "eval_episodes": 0}
     found = trueppo.experiment(
         "Pong", preset="atari-fast", trials=count, steps=STEPS, **where, **settings
     )
@@ -114,17 +128,20 @@ def trials(method: str, count: int, **settings) -> list[Path]:
 
 
 def sticky() -> dict:
-    runs = trials("sticky", STICKY_SEEDS, sticky_actions=0.25)
+    runs = trials("sticky", "sticky", STICKY_SEEDS, sticky_actions=0.25)
     return {"last_20": [round(last_20(run)[1][-1], 2) for run in runs]}
 
 
 def ablations() -> dict:
     steps = np.linspace(0, ABLATION_STEPS, 7)[1:]
-    found = {"steps": steps.tolist()}
+    whole = timed("Pong", SEEDS, f"--target-score={TARGET}")
+    runs = {"whole": [FOLDER / "timed/Pong" / str(seed) for seed in whole]}
     for name, settings in ABLATIONS.items():
-        runs = trials(name, ABLATION_SEEDS, stop_at=ABLATION_STEPS, **settings)
-        found[name] = [np.interp(steps, *last_20(run)).round(1).tolist() for run in runs]
-    return found
+        runs[name] = trials("ablations", name, ABLATION_SEEDS, stop_at=ABLATION_STEPS, **settings)
+    return {"steps": steps.tolist()} | {
+        name: [np.interp(steps, *last_20(run)).round(1).tolist() for run in each]
+        for name, each in runs.items()
+    }
 
 
 if __name__ == "__main__":
