@@ -1,5 +1,6 @@
 """The program that a worker process runs: some of the environments, on the run's command."""
 
+import contextlib
 import os
 import pickle
 import signal
@@ -70,6 +71,9 @@ def main() -> None:
     # Schedulers signal every process of a job. The run needs us until it has saved.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.SIG_IGN)
+    # Woken as a batch job, we do not take the core from a run that has other workers yet to wake.
+    with contextlib.suppress(AttributeError, OSError):
+        os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
     threading.Thread(target=_leave_with, args=(parent,), daemon=True).start()
     connection: Connection[Any, Any] = Connection(socket)
     server = _Server(memory)
