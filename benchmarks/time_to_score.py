@@ -1,11 +1,12 @@
 """How soon `atari-fast` reaches a score, against Stable-Baselines3 with the original recipe.
 
-    python -m benchmarks.time_to_score pong games sticky ablations
+    python -m benchmarks.time_to_score                  every part, which takes hours
+    python -m benchmarks.time_to_score Enduro sticky    only these
 
-`pong` and `games` time the whole command on every core, with nothing else running. The peer's
-time is a number of steps over its mean steps a second, measured before and after each run. `pong`
-also draws docs/time-to-score.png. Runs are kept under `trials/atari-fast`. A finished one is not
-repeated, and `sticky` and `ablations`, which time nothing, go on where they were stopped.
+`pong` and each untouched game time the whole command on every core, with nothing else running. The
+peer's time is a number of steps over its mean steps a second, measured before and after each run.
+`pong` also draws docs/time-to-score.png. Runs are kept under `trials/atari-fast`. A finished one is
+not repeated, and `sticky` and the ablations, which time nothing, go on where they were stopped.
 """
 
 import argparse
@@ -16,6 +17,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 import matplotlib.pyplot as plt
@@ -31,6 +33,7 @@ TARGET, PEER_STEPS_TO_TARGET = 18, 3_000_000  # by the published curve
 SEEDS, STICKY_SEEDS = [1, 2, 3, 4, 5], 3
 UNTOUCHED = ["BeamRider", "Enduro", "Seaquest", "SpaceInvaders"]
 ABLATIONS = {
+    "whole": {},
     "no-background": {"subtract_background": False},
     "standardised-advantages": {"normalize_advantages": "minibatch", "entropy_coef": 0.01},
     "original-horizon": {"gamma": 0.99, "gae_lambda": 0.95},
@@ -106,15 +109,12 @@ def draw(runs: dict[int, dict], peer: float) -> None:
     figure.savefig(PLOT, dpi=110)
 
 
-def games() -> dict:
-    found = {}
-    for game in UNTOUCHED:
-        [run] = timed(game, SEEDS[:1]).values()
-        found[game] = run | {
-            "published": float(np.interp(STEPS, *published.curve(game))),
-            "times_sooner": round(STEPS / statistics.fmean(run["peer"]) / run["seconds"], 1),
-        }
-    return found
+def untouched(game: str) -> dict:
+    [run] = timed(game, SEEDS[:1]).values()
+    return run | {
+        "published": float(np.interp(STEPS, *published.curve(game))),
+        "times_sooner": round(STEPS / statistics.fmean(run["peer"]) / run["seconds"], 1),
+    }
 
 
 def trials(part: str, method: str, count: int, **settings) -> list[Path]:
@@ -132,21 +132,21 @@ def sticky() -> dict:
     return {"last_20": [round(last_20(run)[1][-1], 2) for run in runs]}
 
 
-def ablations() -> dict:
+def ablation(name: str) -> dict:
+    runs = trials("ablations", name, ABLATION_SEEDS, stop_at=ABLATION_STEPS, **ABLATIONS[name])
     steps = np.linspace(0, ABLATION_STEPS, 7)[1:]
-    whole = timed("Pong", SEEDS, f"--target-score={TARGET}")
-    runs = {"whole": [FOLDER / "timed/Pong" / str(seed) for seed in whole]}
-    for name, settings in ABLATIONS.items():
-        runs[name] = trials("ablations", name, ABLATION_SEEDS, stop_at=ABLATION_STEPS, **settings)
-    return {"steps": steps.tolist()} | {
-        name: [np.interp(steps, *last_20(run)).round(1).tolist() for run in each]
-        for name, each in runs.items()
-    }
+    curves = [np.interp(steps, *last_20(run)).round(1).tolist() for run in runs]
+    return {"steps": steps.tolist(), "last_20": curves}
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (pong, games, sticky, ablations)}
+    parts = {"pong": pong, "sticky": sticky}
+    parts |= {game: partial(untouched, game) for game in UNTOUCHED}
+    parts |= {name: partial(ablation, name) for name in ABLATIONS}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="+", choices=list(parts))
-    for name in parser.parse_args().names:
+    parser.add_argument("names", nargs="*", help=", ".join(parts))
+    names = parser.parse_args().names or list(parts)
+    if unknown := [name for name in names if name not in parts]:
+        parser.error(f"{unknown[0]} is not one of {', '.join(parts)}")
+    for name in names:
         results.keep("time_to_score", name, parts[name]())
