@@ -141,6 +141,23 @@ def test_findings_and_advice(changes, expected, advice):
         assert Config().replace(**pasted) == Config().replace(**found[0].settings)
 
 
+@pytest.mark.parametrize(
+    ("env", "planned", "made"), [("Enduro", 1_000_000, 999_424), ("Task-v0", 40_000, 39_936)]
+)
+def test_a_plan_that_is_cut_to_whole_iterations_has_had_its_time(env, planned, made):
+    past = history([0, 0], made, env, rewarded_fraction=0)
+    past.episodes["score"][:] = 0
+    config = Config(steps=planned, num_envs=16, rollout_steps=64)
+    found = codes(dataclasses.replace(past, config=config))
+    assert "no-reward" in found and "too-short" not in found
+
+
+def test_a_flat_curve_is_not_called_normal_where_published_ones_have_risen():
+    past = history([0, 0], 900_000, "Enduro")
+    past.episodes["score"][:] = 0
+    assert codes(past) == ["below-published"]
+
+
 def test_an_agent_that_started_trained_need_not_improve():
     assert codes(dataclasses.replace(history(FLAT), from_scratch=False)) == []
 

@@ -18,7 +18,7 @@ from trueppo.runs import folder
 # The run saw the same things as a check does, for far longer and with its real settings.
 _JUDGED_BY_THE_RUN = ("observation-scale", "reward-scale")
 _UNLESS_IT_LEARNED = ("no-reward", "reward-constant", "never-ends")
-_NOT_LEARNING = ("no-better-than-random", "too-short")
+_NOT_LEARNING = ("no-better-than-random", "below-published", "too-short")
 
 
 def diagnose(

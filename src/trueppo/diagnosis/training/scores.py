@@ -90,12 +90,17 @@ def steps_to_tell(history: History) -> int:
     return max(patience, planned, FEWEST_ITERATIONS * config.batch_size)
 
 
+def _has_had_time(history: History) -> bool:
+    batch = history.config.batch_size if history.config else 1
+    return history.steps >= steps_to_tell(history) // batch * batch  # as a plan is rounded down
+
+
 def is_stuck(history: History, trend: Trend | None) -> bool:
     """Whether the run has had its chance, and has nothing to show for it."""
     if trend is None:
         return False
     flat = history.from_scratch and not trend.has_improved
-    return trend.has_collapsed or (flat and history.steps >= steps_to_tell(history))
+    return trend.has_collapsed or (flat and _has_had_time(history))
 
 
 def findings(history: History, trend: Trend | None) -> Iterator[Finding]:
@@ -106,8 +111,11 @@ def findings(history: History, trend: Trend | None) -> Iterator[Finding]:
         yield from clipped
         return  # every other rule would judge the wrong score
     yield from _signal(history)
-    yield from _progress(history, trend)
-    yield from _below_published(history, trend)
+    behind = list(_below_published(history, trend))
+    for finding in _progress(history, trend):
+        if not (behind and finding.code == "too-short"):  # published runs had time enough
+            yield finding
+    yield from behind
 
 
 def _signal(history: History) -> Iterator[Finding]:
@@ -115,7 +123,7 @@ def _signal(history: History) -> Iterator[Finding]:
     scores = episodes.get("score", np.empty(0))
     if len(scores) and not is_game and {"length", "terminated"} <= episodes.keys():
         yield from limit_as_termination(episodes["length"], episodes["terminated"])
-    if steps < steps_to_tell(history):
+    if not _has_had_time(history):
         return
     rewarded = history.column("rewarded_fraction")
     if len(rewarded) and not rewarded.any() and not scores.any():
@@ -172,7 +180,7 @@ def _progress(history: History, trend: Trend | None) -> Iterator[Finding]:
             "Follow any finding above this one. Then probe the environment with `trueppo check`.",
             {"start": trend.start.mean, "end": trend.end.mean, "steps": steps},
         )
-    elif trend is None or (steps < needed and not _shows_learning(history, trend)):
+    elif trend is None or not (_has_had_time(history) or _shows_learning(history, trend)):
         longer = max(2 * needed, 5 * steps)
         reason = "too few episodes have ended" if trend is None else "a flat curve is still normal"
         is_planned = config is not None and config.steps >= longer
