@@ -1,12 +1,12 @@
 """How soon `atari-fast` reaches a score, against Stable-Baselines3 with the original recipe.
 
     python -m benchmarks.time_to_score                  every part, which takes hours
-    python -m benchmarks.time_to_score Enduro sticky    only these
+    python -m benchmarks.time_to_score Enduro sticky-1  only these
 
 `pong` and each untouched game time the whole command on every core, with nothing else running. The
 peer's time is a number of steps over its mean steps a second, measured before and after each run.
 `pong` also draws docs/time-to-score.png. Runs are kept under `trials/atari-fast`. A finished one is
-not repeated, and `sticky` and the ablations, which time nothing, go on where they were stopped.
+not repeated, and the sticky runs and ablations, which time nothing, go on where they were stopped.
 """
 
 import argparse
@@ -30,7 +30,7 @@ from trueppo import published, tables
 FOLDER, PLOT = Path("trials/atari-fast"), Path(__file__).parents[1] / "docs/time-to-score.png"
 STEPS = 1_000_000
 TARGET, PEER_STEPS_TO_TARGET = 18, 3_000_000  # by the published curve
-SEEDS, STICKY_SEEDS = [1, 2, 3, 4, 5], 3
+SEEDS, STICKY_SEEDS = [1, 2, 3, 4, 5], [1, 2, 3]
 UNTOUCHED = ["BeamRider", "Enduro", "Seaquest", "SpaceInvaders"]
 ABLATIONS = {
     "whole": {},
@@ -120,16 +120,16 @@ def untouched(game: str) -> dict:
 def trials(part: str, method: str, count: int, **settings) -> list[Path]:
     where = {"out": FOLDER / part, "method": method, "seed": SEEDS[0], "eval_episodes": 0}
     found = trueppo.experiment(
-        "Pong", preset="atari-fast", trials=count, steps=STEPS, **where, **settings
+        "Pong", preset="atari-fast", trials=count, steps=STEPS, **where | settings
     )
     if failed := [trial.error for trial in found if trial.status == "failed"]:
         raise SystemExit(failed[0])
     return [trial.path for trial in found]
 
 
-def sticky() -> dict:
-    runs = trials("sticky", "sticky", STICKY_SEEDS, sticky_actions=0.25)
-    return {"last_20": [round(last_20(run)[1][-1], 2) for run in runs]}
+def sticky(seed: int) -> dict:
+    [run] = trials(f"sticky-{seed}", "sticky", 1, seed=seed, sticky_actions=0.25)
+    return {"last_20": round(last_20(run)[1][-1], 2)}
 
 
 def ablation(name: str) -> dict:
@@ -140,7 +140,7 @@ def ablation(name: str) -> dict:
 
 
 if __name__ == "__main__":
-    parts = {"pong": pong, "sticky": sticky}
+    parts = {"pong": pong} | {f"sticky-{seed}": partial(sticky, seed) for seed in STICKY_SEEDS}
     parts |= {game: partial(untouched, game) for game in UNTOUCHED}
     parts |= {name: partial(ablation, name) for name in ABLATIONS}
     parser = argparse.ArgumentParser(description=__doc__)
