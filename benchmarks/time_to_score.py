@@ -133,7 +133,9 @@ def sticky(seed: int) -> dict:
 
 
 def ablation(name: str) -> dict:
-    runs = trials("ablations", name, ABLATION_SEEDS, stop_at=ABLATION_STEPS, **ABLATIONS[name])
+    # One precision, so that curves from different CPUs compare.
+    settings = {"stop_at": ABLATION_STEPS, "precision": "fp32", **ABLATIONS[name]}
+    runs = trials("ablations", name, ABLATION_SEEDS, **settings)
     steps = np.linspace(0, ABLATION_STEPS, 7)[1:]
     curves = [np.interp(steps, *last_20(run)).round(1).tolist() for run in runs]
     return {"steps": steps.tolist(), "last_20": curves}
