@@ -24,7 +24,7 @@ def policy_loss(
     ratios: np.ndarray, advantages: np.ndarray, clip: float, dual_clip: float
 ) -> tuple[float, np.ndarray]:
     """The loss, and its derivative by each logp."""
-    total, by_logp = 0.0, np.zeros(len(ratios))
+    objectives, by_logp = np.empty(len(ratios)), np.zeros(len(ratios))
     for b in range(len(ratios)):
         unclipped = ratios[b] * advantages[b]
         objective = min(unclipped, min(max(ratios[b], 1 - clip), 1 + clip) * advantages[b])
@@ -32,8 +32,8 @@ def policy_loss(
             objective = max(objective, dual_clip * advantages[b])
         if objective == unclipped:
             by_logp[b] = -unclipped / len(ratios)
-        total -= objective
-    return total / len(ratios), by_logp
+        objectives[b] = objective
+    return -objectives.sum() / len(ratios), by_logp
 
 
 @kernel
@@ -46,7 +46,7 @@ def value_loss(
     value_coef: float,
 ) -> tuple[float, np.ndarray]:
     """The loss, and the derivative of `value_coef` times it by each value, as [1, B]."""
-    total, errors = 0.0, np.zeros((1, len(values)), np.float32)
+    squares, errors = np.empty(len(values)), np.zeros((1, len(values)), np.float32)
     for b in range(len(values)):
         value = np.float64(values[b])
         chosen = min(max(value, old_values[b] - value_clip), old_values[b] + value_clip)
@@ -54,8 +54,8 @@ def value_loss(
             chosen = value
         if chosen == value:
             errors[0, b] = value_coef * (value - targets[b]) / len(values)
-        total += 0.5 * (chosen - targets[b]) ** 2
-    return total / len(values), errors
+        squares[b] = (chosen - targets[b]) ** 2
+    return 0.5 * squares.sum() / len(values), errors
 
 
 @kernel

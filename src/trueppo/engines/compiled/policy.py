@@ -101,14 +101,14 @@ def gaussian_errors(
     of_log_std: np.ndarray,
 ) -> float:
     """As `choice_errors`, for the means and the log std."""
-    entropy = 0.0
+    entropy, terms = 0.0, np.empty(len(samples))
     for i in range(len(log_std)):
-        inverse, total = math.exp(-np.float64(log_std[i])), -entropy_coef
+        inverse = math.exp(-np.float64(log_std[i]))
         for b in range(len(samples)):
             z = (continuous[samples[b], i] - means[i, b]) * inverse
             errors[i, b] = by_logp[b] * z * inverse
-            total += by_logp[b] * (z * z - 1)
-        of_log_std[i] = total
+            terms[b] = by_logp[b] * (z * z - 1)
+        of_log_std[i] = terms.sum() - entropy_coef
         entropy += log_std[i] + 0.5 + _HALF_LOG_TAU
     return entropy
 
