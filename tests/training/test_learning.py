@@ -65,9 +65,10 @@ OBSERVATIONS = {
 
 @pytest.mark.parametrize("kind", OBSERVATIONS)
 def test_every_kind_of_observation_is_read(kind):
-    assert (
-        score(lambda: Cue(*OBSERVATIONS[kind]), learning_rate=1e-3, steps=512, rollout_steps=8) == 1
-    )
+    # Once every action is right, advantages are the critic's noise, scaled up. At a constant rate
+    # that can undo the policy for an iteration, and a CPU's rounding decides when.
+    annealed = {"learning_rate": 1e-3, "lr_schedule": "linear", "steps": 1024, "rollout_steps": 8}
+    assert score(lambda: Cue(*OBSERVATIONS[kind]), **annealed) == 1
 
 
 def near(target):
