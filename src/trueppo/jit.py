@@ -11,8 +11,9 @@ import numba
 F = TypeVar("F", bound=Callable[..., Any])
 
 # Reordering sums lets loops vectorise. The flags that assume away NaN and infinity stay off.
-# No loop may both sum floats and write to an array. It would get a vector and a scalar version,
-# which add in different orders, and the arrays' addresses would choose between them.
+# A loop that vectorises must not both sum floats and write to an array. It would get a vector and
+# a scalar version, which add in different orders, and the arrays' addresses would choose between
+# them. The one in `log_softmax` does both, and is safe only while it compiles to scalar code.
 _REORDER = {"reassoc", "contract", "nsz"}
 
 
