@@ -16,10 +16,10 @@ import torch
 
 import trueppo
 from benchmarks import results
-from trueppo import machine
-from trueppo.engines.torch_engine import TorchEngine
-from trueppo.envs.atari import AtariEnv
-from trueppo.envs.screen import Screen
+from trueppo.engines.torch.engine import TorchEngine
+from trueppo.envs.atari.env import AtariEnv
+from trueppo.envs.atari.screen import Screen
+from trueppo.system import machine
 from trueppo.training.collector import Collector
 from trueppo.training.trainer import Trainer
 

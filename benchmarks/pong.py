@@ -12,7 +12,8 @@ import matplotlib.pyplot as plt
 import numpy as np
 
 from benchmarks import results
-from trueppo import published, tables
+from trueppo.diagnosis import published
+from trueppo.system import tables
 
 PLOT = Path(__file__).parents[1] / "docs/pong.png"
 

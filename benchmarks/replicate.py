@@ -15,7 +15,7 @@ from scipy import stats
 
 import trueppo
 from benchmarks import results
-from trueppo import published
+from trueppo.diagnosis import published
 
 TASKS_FILE = Path(__file__).parent / "tasks.py"
 UNITS = {

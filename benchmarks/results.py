@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from trueppo import machine
+from trueppo.system import machine
 
 FOLDER = Path(__file__).parent / "results"
 

@@ -22,7 +22,7 @@ from pathlib import Path
 import psutil
 
 from benchmarks import results
-from trueppo import machine
+from trueppo.system import machine
 
 ENVS = {
     "cartpole": "CartPole-v1",

@@ -18,7 +18,7 @@ import numpy as np
 import trueppo
 from benchmarks import results
 from trueppo.analysis import statistics
-from trueppo.envs import games
+from trueppo.envs.atari import games
 
 COMMAND = [sys.executable, "-m", "trueppo"]
 

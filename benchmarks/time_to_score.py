@@ -25,7 +25,8 @@ import numpy as np
 
 import trueppo
 from benchmarks import results, speed
-from trueppo import published, tables
+from trueppo.diagnosis import published
+from trueppo.system import tables
 
 FOLDER, PLOT = Path("trials/atari-fast"), Path(__file__).parents[1] / "docs/time-to-score.png"
 STEPS = 1_000_000

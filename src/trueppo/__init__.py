@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from trueppo import maths as maths
-    from trueppo.agent import Agent
-    from trueppo.analysis.diagnose import diagnose
     from trueppo.analysis.report import report
     from trueppo.api import evaluate, experiment, load, resume, train
     from trueppo.config import Config
-    from trueppo.diagnosis.environment.check import check
+    from trueppo.diagnosis.check import check
+    from trueppo.diagnosis.diagnose import diagnose
     from trueppo.errors import Error
     from trueppo.runs.run import Run
+    from trueppo.training.agent import Agent
     from trueppo.training.trainer import Iteration
 
 __version__ = "0.1.0"
@@ -36,13 +36,13 @@ __all__ = [
 ]
 
 _HOMES = {
-    "Agent": "agent",
+    "Agent": "training.agent",
     "Config": "config",
     "Error": "errors",
     "Iteration": "training.trainer",
     "Run": "runs.run",
-    "check": "diagnosis.environment.check",
-    "diagnose": "analysis.diagnose",
+    "check": "diagnosis.check",
+    "diagnose": "diagnosis.diagnose",
     "report": "analysis.report",
 }
 

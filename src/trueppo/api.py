@@ -6,13 +6,13 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from trueppo.agent import Agent, env_kwargs_for, model_of, read_agent, source_of
 from trueppo.config import Config
 from trueppo.envs.source import EnvLike, resolve
 from trueppo.errors import ConfigError
 from trueppo.experiments.study import Study, TrialState
 from trueppo.runs import folder
 from trueppo.runs.run import Run
+from trueppo.training.agent import Agent, env_kwargs_for, model_of, read_agent, source_of
 from trueppo.training.evaluation import Evaluation, evaluate_model
 from trueppo.training.streams import Streams
 

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from trueppo import published
 from trueppo.analysis import statistics
+from trueppo.diagnosis import published
 
 
 def test_aggregates_by_hand():

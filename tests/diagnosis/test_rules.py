@@ -9,11 +9,11 @@ import numpy as np
 import pytest
 
 from trueppo import Config
-from trueppo.analysis.trials import Curve, Result
 from trueppo.cli.parser import parse
 from trueppo.diagnosis.findings import CODES
 from trueppo.diagnosis.training import rules
-from trueppo.diagnosis.training.history import History, Thinned
+from trueppo.runs.reading.history import History, Thinned
+from trueppo.runs.reading.results import Curve, Result
 
 RISING, FLAT = [20, 150, 300, 400], [20, 20]
 PROGRESS = {

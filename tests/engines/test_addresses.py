@@ -7,8 +7,8 @@ import sys
 import numba
 import numpy as np
 
-from trueppo import machine
 from trueppo.engines.compiled import losses, policy
+from trueppo.system import machine
 
 
 @numba.njit

@@ -16,7 +16,7 @@ from trueppo import Config, Run
 from trueppo.engines.adam import AdamState
 from trueppo.engines.compiled import mlp
 from trueppo.engines.protocol import Epoch
-from trueppo.engines.torch_engine import TorchEngine
+from trueppo.engines.torch.engine import TorchEngine
 
 CHOICES = {
     "hidden_sizes": st.lists(st.integers(1, 20), max_size=3),

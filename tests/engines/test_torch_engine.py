@@ -9,10 +9,11 @@ from torch import nn
 import trueppo
 from tests.probes import Anything, Cue
 from tests.support import weights
-from trueppo import Config, Run, machine
+from trueppo import Config, Run
 from trueppo.engines.adam import AdamState
 from trueppo.engines.protocol import Epoch
-from trueppo.engines.torch_engine import TorchEngine
+from trueppo.engines.torch.engine import TorchEngine
+from trueppo.system import machine
 
 SHORT = Config(num_envs=3, rollout_steps=10, sequence_length=4, epochs=1, seed=1, threads=1)
 SHORT = SHORT.replace(weight_init="pytorch", learning_rate=3e-3, eval_episodes=0, steps=90)

@@ -8,9 +8,9 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack
 
 from tests.support import discrete, vectorised
 from trueppo import Config
-from trueppo.envs import games
-from trueppo.envs.atari import AtariEnv
-from trueppo.envs.screen import Screen
+from trueppo.envs.atari import games
+from trueppo.envs.atari.env import AtariEnv
+from trueppo.envs.atari.screen import Screen
 from trueppo.envs.source import resolve
 
 ATARI = Config.from_preset("atari", num_envs=1, workers=0)

@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from trueppo import Config
-from trueppo.envs.atari import AtariEnv
+from trueppo.envs.atari.env import AtariEnv
 from trueppo.networks import patches
 from trueppo.networks.images import ConvNet
 

@@ -13,8 +13,9 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import trueppo
 from tests.probes import Anything, Chain, Faulty, Recall
 from tests.support import assert_same_run, rows
-from trueppo import Config, Run, machine
-from trueppo.envs import replay
+from trueppo import Config, Run
+from trueppo.envs.vector import replay
+from trueppo.system import machine
 
 SHORT = {"num_envs": 2, "rollout_steps": 16, "steps": 192, "epochs": 1, "num_minibatches": 2}
 SHORT |= {"seed": 1, "eval_episodes": 0, "threads": 1, "workers": 0}

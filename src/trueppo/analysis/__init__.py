@@ -1,1 +1,1 @@
-"""From run folders and other libraries' logs to scores, statistics and a report."""
+"""From the results of trials to statistics and a report."""

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from trueppo import published
 from trueppo.analysis import charts, wording
 from trueppo.analysis.summary import Groups
-from trueppo.analysis.trials import Result
+from trueppo.diagnosis import published
+from trueppo.runs.reading.results import Result
 
 _AXES = {"steps": "steps", "frames": "frames", "time": "minutes"}
 _POINTS = 60

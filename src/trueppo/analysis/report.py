@@ -3,11 +3,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from trueppo import storage
 from trueppo.analysis import page
-from trueppo.analysis.discovery import find_results
 from trueppo.analysis.summary import counted, summarize
 from trueppo.errors import ConfigError
+from trueppo.runs.reading.discovery import find_results
+from trueppo.system import storage
 
 PathLike = str | os.PathLike[str]
 

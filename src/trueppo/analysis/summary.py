@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from trueppo import published
 from trueppo.analysis import statistics
-from trueppo.analysis.trials import Result
+from trueppo.diagnosis import published
 from trueppo.diagnosis.training import rules
-from trueppo.envs import games
+from trueppo.envs.atari import games
+from trueppo.runs.reading.results import Result
 
 Groups = dict[str, dict[str, list[Result]]]  # method, then environment
 _MOST_METHODS_IN_PAIRS = 8

@@ -6,9 +6,9 @@ import os
 import sys
 from collections.abc import Sequence
 
-from trueppo import machine
 from trueppo.cli.parser import parse
 from trueppo.errors import Error
+from trueppo.system import machine
 
 
 def main(argv: Sequence[str] | None = None) -> int:

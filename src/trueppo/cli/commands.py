@@ -140,7 +140,7 @@ def report(arguments: Namespace) -> int:
 
 def check(arguments: Namespace) -> int:
     from trueppo.cli.findings import exit_status, show_check
-    from trueppo.diagnosis.environment.check import check
+    from trueppo.diagnosis.check import check
 
     _, settings = _recipe(arguments)
     with contextlib.redirect_stdout(sys.stderr):  # an environment's file may print
@@ -150,8 +150,8 @@ def check(arguments: Namespace) -> int:
 
 
 def diagnose(arguments: Namespace) -> int:
-    from trueppo.analysis.diagnose import diagnose
     from trueppo.cli.findings import exit_status, show_diagnosis
+    from trueppo.diagnosis.diagnose import diagnose
 
     with contextlib.redirect_stdout(sys.stderr):
         result = diagnose(

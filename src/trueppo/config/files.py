@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from trueppo.errors import ConfigError, suggest
-from trueppo.storage import read_text
+from trueppo.system.storage import read_text
 
 _PRESETS = resources.files("trueppo") / "presets"
 # A value that TOML refuses for want of quotes, such as `steps = 10M` or `clip = off`.

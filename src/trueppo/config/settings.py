@@ -10,10 +10,10 @@ from typing import Any, Literal, Self
 
 import tomli_w
 
-from trueppo import usercode
-from trueppo.coercion import coerce
+from trueppo.config.coercion import coerce
 from trueppo.config.files import preset_text
 from trueppo.errors import ConfigError, suggest
+from trueppo.system import usercode
 
 Schedule = Literal["constant", "linear"]
 BUILT_IN_ENCODERS = ("auto", "mlp", "nature", "nature-small", "compact", "grid", "impala")

@@ -8,7 +8,7 @@ import torch
 from trueppo.config import Config
 from trueppo.engines.protocol import Part
 from trueppo.networks.actor_critic import ActorCritic
-from trueppo.storage import State
+from trueppo.system.storage import State
 
 BETA1, BETA2 = 0.9, 0.999
 NORM_EPSILON = 1e-6  # as in torch.nn.utils.clip_grad_norm_

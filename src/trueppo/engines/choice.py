@@ -6,14 +6,14 @@ from typing import Any
 
 import torch
 
-from trueppo import machine
 from trueppo.config import Config
 from trueppo.config.settings import BUILT_IN_ENCODERS
 from trueppo.engines.adam import AdamState
 from trueppo.engines.protocol import Engine, Rollout
-from trueppo.engines.torch_engine import TorchEngine
+from trueppo.engines.torch.engine import TorchEngine
 from trueppo.errors import ConfigError
 from trueppo.networks.model import Model
+from trueppo.system import machine
 
 # Multiplications in a minibatch's forward pass. Above this, threads repay their overhead.
 _WORTH_THREADS = 50_000_000

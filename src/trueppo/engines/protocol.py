@@ -7,10 +7,10 @@ from typing import Any, Literal, NamedTuple, Protocol, Self
 
 import numpy as np
 
-from trueppo import machine
 from trueppo.envs.spaces.observations import MASK, Arrays
 from trueppo.errors import ConfigError
 from trueppo.networks.model import Model
+from trueppo.system import machine
 
 # The columns of an epoch's statistics, which have a row for each minibatch.
 STATISTICS = (

@@ -5,13 +5,13 @@ import os
 
 import numpy as np
 
-from trueppo import machine
 from trueppo.config import Config
 from trueppo.envs.contract import VectorEnv
-from trueppo.envs.foreign import ForeignEnvs
-from trueppo.envs.local import LocalEnvs
 from trueppo.envs.source import EnvSource
-from trueppo.envs.workers import WorkerEnvs, without_torch
+from trueppo.envs.vector.foreign import ForeignEnvs
+from trueppo.envs.vector.local import LocalEnvs
+from trueppo.envs.vector.workers import WorkerEnvs, without_torch
+from trueppo.system import machine
 
 _WORTH_A_PROCESS = ("gymnasium.envs.mujoco", "gymnasium.envs.box2d")
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from trueppo.envs.spaces.actions import ActionLayout
 from trueppo.envs.spaces.observations import MASK, Arrays, BadValue, ObservationLayout
-from trueppo.storage import State
+from trueppo.system.storage import State
 
 Allocate = Callable[[tuple[int, ...], Any], np.ndarray]
 MASK_NAME = "action_mask"

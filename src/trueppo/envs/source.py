@@ -10,12 +10,12 @@ from typing import Any
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec
 
-from trueppo import usercode
 from trueppo.config import Config
 from trueppo.config.settings import LOST_ARGUMENT
-from trueppo.envs import games
-from trueppo.envs.atari import AtariEnv
+from trueppo.envs.atari import games
+from trueppo.envs.atari.env import AtariEnv
 from trueppo.errors import ConfigError, install_advice, suggest
+from trueppo.system import usercode
 
 EnvLike = str | Callable[..., Any] | gym.Env[Any, Any] | gym.vector.VectorEnv[Any, Any, Any]
 

@@ -11,10 +11,10 @@ from pathlib import Path
 
 import cloudpickle
 
-from trueppo import machine, storage
 from trueppo.errors import ConfigError
 from trueppo.experiments import trial as program
 from trueppo.experiments.plan import Trial
+from trueppo.system import machine, storage
 
 _OUTPUT = "output.txt"
 _POLL_S = 0.1

@@ -12,12 +12,12 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from trueppo import machine, storage
 from trueppo.errors import ConfigError, require
 from trueppo.experiments.mailbox import Files, Mailbox
 from trueppo.experiments.plan import Trial
 from trueppo.experiments.trial import record_failure, run_trial
 from trueppo.runs import folder, manifest
+from trueppo.system import machine, storage
 
 _RETRIES = 5
 _POLL_S = 0.5

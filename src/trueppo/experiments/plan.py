@@ -10,7 +10,7 @@ from typing import Any
 
 from trueppo.config import Config
 from trueppo.config.settings import SETTINGS, overlay, to_stored
-from trueppo.envs import games
+from trueppo.envs.atari import games
 from trueppo.envs.source import EnvLike, EnvSource, resolve
 from trueppo.errors import ConfigError, suggest
 from trueppo.runs import folder

@@ -8,13 +8,13 @@ from collections.abc import Generator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from trueppo import storage
 from trueppo.envs.source import EnvLike
 from trueppo.errors import ConfigError, FileError
 from trueppo.experiments import plan
 from trueppo.experiments.local import run_locally
 from trueppo.experiments.on_ray import run_on_ray
 from trueppo.runs import folder, manifest
+from trueppo.system import storage
 
 _TAIL_BYTES = 16_384
 

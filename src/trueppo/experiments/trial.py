@@ -9,10 +9,10 @@ import traceback
 from collections.abc import Callable
 from pathlib import Path
 
-from trueppo import machine
 from trueppo.errors import Error
 from trueppo.experiments.plan import OF_THE_MACHINE, Trial
 from trueppo.runs import folder, manifest
+from trueppo.system import machine
 
 _HANDED_IN = ("stop_at", "encoder", "extra_loss", "env_kwargs", "eval_env_kwargs", *OF_THE_MACHINE)
 

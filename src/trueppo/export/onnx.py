@@ -9,10 +9,10 @@ from pathlib import Path
 
 import torch
 
-from trueppo import storage
-from trueppo.agent import Agent, model_of
 from trueppo.errors import ConfigError, require
 from trueppo.export.graph import AgentGraph
+from trueppo.system import storage
+from trueppo.training.agent import Agent, model_of
 
 
 def write_onnx(agent: Agent, path: Path) -> str:

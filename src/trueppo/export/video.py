@@ -9,13 +9,13 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from trueppo import storage
-from trueppo.agent import Agent, env_kwargs_for, model_of, source_of
-from trueppo.envs.local import LocalEnvs
 from trueppo.envs.source import EnvLike
 from trueppo.envs.spaces.observations import MASK
+from trueppo.envs.vector.local import LocalEnvs
 from trueppo.errors import ConfigError, install_advice, require
 from trueppo.networks.model import Model, torch_threads
+from trueppo.system import storage
+from trueppo.training.agent import Agent, env_kwargs_for, model_of, source_of
 from trueppo.training.evaluation import check_fit
 from trueppo.training.streams import Streams
 

@@ -5,8 +5,8 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from trueppo.jit import kernel
 from trueppo.maths.shapes import check_shapes
+from trueppo.system.jit import kernel
 
 A = TypeVar("A", bound=Any)  # a NumPy array or a tensor
 

@@ -9,7 +9,6 @@ import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
-from trueppo import usercode
 from trueppo.config import Config
 from trueppo.config.settings import BUILT_IN_ENCODERS
 from trueppo.envs.spaces.observations import VECTOR, Field, ObservationLayout
@@ -17,6 +16,7 @@ from trueppo.errors import ConfigError
 from trueppo.networks.images import ConvNet, Impala
 from trueppo.networks.layers import initialized, mlp
 from trueppo.networks.pixels import SMALLEST_NATURE, Pixels
+from trueppo.system import usercode
 
 Tensors = dict[str, Tensor]
 _FUSED_SIZE = 128

@@ -13,7 +13,7 @@ from trueppo.networks.actor_critic import ActorCritic, Forward
 from trueppo.networks.heads import draw_noise
 from trueppo.networks.normalizers import ObservationNormalizer, RewardNormalizer
 from trueppo.networks.pixels import SMALLEST_NATURE, Pixels
-from trueppo.storage import State
+from trueppo.system.storage import State
 
 _MODE_DEPENDENT = ("Dropout", "BatchNorm")
 

@@ -8,8 +8,8 @@ import numpy as np
 
 from trueppo.config import Config
 from trueppo.envs.spaces.observations import ObservationLayout
-from trueppo.jit import kernel
-from trueppo.storage import State
+from trueppo.system.jit import kernel
+from trueppo.system.storage import State
 
 VARIANCE_EPSILON = 1e-8
 _COUNT, _MEAN, _SQUARES = range(3)  # rows of the moments; the last sums squared deviations

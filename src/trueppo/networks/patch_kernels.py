@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from trueppo.jit import kernel
+from trueppo.system.jit import kernel
 
 
 @kernel

@@ -6,9 +6,9 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
-from trueppo import storage, tables
 from trueppo.errors import FileError
-from trueppo.storage import State
+from trueppo.system import storage, tables
+from trueppo.system.storage import State
 
 _MOST_COLUMNS = 200
 

@@ -11,8 +11,8 @@ from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.compat.proto.summary_pb2 import HistogramProto, Summary
 from tensorboard.summary.writer.record_writer import RecordWriter
 
-from trueppo import storage
-from trueppo.storage import State
+from trueppo.system import storage
+from trueppo.system.storage import State
 
 _NAME = "events.out.tfevents.trueppo"
 _BINS = 40

@@ -12,12 +12,12 @@ from typing import Any
 import filelock
 import tomli_w
 
-from trueppo import storage
 from trueppo.config import Config
 from trueppo.config.files import read_settings
 from trueppo.config.settings import to_stored
 from trueppo.errors import ConfigError, FileError
-from trueppo.storage import State
+from trueppo.system import storage
+from trueppo.system.storage import State
 
 log = logging.getLogger(__name__)
 

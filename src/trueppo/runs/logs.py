@@ -6,12 +6,12 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from trueppo.config import Config
-from trueppo.diagnosis.training.history import EPISODES, VITALS
 from trueppo.envs.contract import Episode
 from trueppo.networks.model import Model
 from trueppo.runs.csv_log import CsvLog
 from trueppo.runs.events import EventLog
-from trueppo.storage import State
+from trueppo.runs.reading.history import EPISODES, VITALS
+from trueppo.system.storage import State
 from trueppo.training import metrics
 from trueppo.training.evaluation import Evaluation, mean_info
 from trueppo.training.trainer import Iteration

@@ -4,8 +4,8 @@ import json
 from collections.abc import Iterable
 from pathlib import Path
 
-from trueppo import storage
 from trueppo.errors import FileError
+from trueppo.system import storage
 
 NAME = "experiment.json"
 ERROR = "error.txt"  # in the folder of a trial that failed

@@ -8,12 +8,12 @@ import uuid
 from pathlib import Path
 from typing import Any
 
-from trueppo import machine, storage
-from trueppo.agent import Agent
 from trueppo.errors import Error
 from trueppo.runs import folder
 from trueppo.runs.logs import Logs, passes
-from trueppo.storage import State
+from trueppo.system import machine, storage
+from trueppo.system.storage import State
+from trueppo.training.agent import Agent
 from trueppo.training.trainer import Trainer
 
 

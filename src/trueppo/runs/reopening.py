@@ -6,13 +6,13 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from trueppo import machine, usercode
 from trueppo.config import Config
 from trueppo.config.settings import CHANGEABLE_ON_RESUME, CODE_SETTINGS, overlay
 from trueppo.envs.source import EnvLike, EnvSource, resolve, resolve_stored
 from trueppo.errors import ConfigError, Error, FileError
 from trueppo.runs import folder, recorder
-from trueppo.storage import State
+from trueppo.system import machine, usercode
+from trueppo.system.storage import State
 from trueppo.training.trainer import Trainer
 
 log = logging.getLogger(__name__)

@@ -11,18 +11,19 @@ from pathlib import Path
 from types import MappingProxyType
 from typing import Any, Self
 
-from trueppo import storage
-from trueppo.agent import Agent, load_weights
 from trueppo.config import Config
-from trueppo.diagnosis.training.history import History
 from trueppo.diagnosis.training.live import Watch
 from trueppo.envs.build import build_envs
 from trueppo.envs.contract import EnvHandle
 from trueppo.envs.source import EnvLike, EnvSource, resolve
 from trueppo.errors import ConfigError, Interrupted
-from trueppo.runs import folder, history, recorder, reopening
+from trueppo.runs import folder, recorder, reopening
 from trueppo.runs.logs import passes
+from trueppo.runs.reading import own
+from trueppo.runs.reading.history import History
 from trueppo.runs.signals import StopRequest
+from trueppo.system import storage
+from trueppo.training.agent import Agent, load_weights
 from trueppo.training.evaluation import Evaluation, evaluate_model
 from trueppo.training.streams import Streams
 from trueppo.training.trainer import Iteration, Trainer
@@ -92,7 +93,7 @@ class Run:
             self._recorder = recorder.Recorder(path, self._trainer, self.agent, info)
             self._recorder.latest_is_good = latest_is_good
             self._recorder.logs.load_state_dict(state["logs"])
-            self._watch = Watch(history.so_far(path, info), state["run"].get("warned", ()))
+            self._watch = Watch(own.so_far(path, info), state["run"].get("warned", ()))
             self._was_done = info.get("status") == "done" and self._trainer.is_finished
             if not self._was_done:
                 self._recorder.set_status("running", error=None)

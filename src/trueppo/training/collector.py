@@ -7,7 +7,7 @@ from trueppo.envs.contract import OUTCOME, Episode, VectorEnv
 from trueppo.envs.spaces.observations import VECTOR, Arrays
 from trueppo.networks.heads import draw_noise
 from trueppo.networks.model import Model
-from trueppo.storage import State
+from trueppo.system.storage import State
 
 _VALUES_AT_ONCE = 256
 

@@ -19,7 +19,7 @@ from trueppo.engines.protocol import STATISTICS, Epoch, Part, Rollout
 from trueppo.envs.contract import Episode, VectorEnv
 from trueppo.errors import RunError
 from trueppo.networks.model import Model
-from trueppo.storage import State
+from trueppo.system.storage import State
 from trueppo.training import metrics, minibatches
 from trueppo.training.collector import Collector
 from trueppo.training.streams import Streams

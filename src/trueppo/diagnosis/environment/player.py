@@ -13,13 +13,13 @@ import numpy as np
 
 from trueppo.config import Config
 from trueppo.diagnosis.findings import Finding
-from trueppo.envs.atari import AtariEnv
+from trueppo.envs.atari.env import AtariEnv
 from trueppo.envs.contract import MASK_NAME, as_reward
-from trueppo.envs.local import declared_limit
-from trueppo.envs.slot import NEW_API, mask_sources
 from trueppo.envs.source import EnvSource
 from trueppo.envs.spaces.actions import CONTINUOUS, DISCRETE, ActionLayout
 from trueppo.envs.spaces.observations import BadValue, Field, ObservationLayout
+from trueppo.envs.vector.local import declared_limit
+from trueppo.envs.vector.slot import NEW_API, mask_sources
 from trueppo.errors import ConfigError, Error
 
 # A number from 0 to 1 for each discrete option and continuous action. The highest option wins.

@@ -12,7 +12,7 @@ from gymnasium import spaces
 from trueppo.config import Config
 from trueppo.diagnosis.environment.player import Player, Step
 from trueppo.diagnosis.findings import Finding, Severity
-from trueppo.envs.atari import AtariEnv
+from trueppo.envs.atari.env import AtariEnv
 from trueppo.envs.spaces.observations import VECTOR, Field
 
 _MOST_STEPS = 10_000

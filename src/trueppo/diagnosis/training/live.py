@@ -7,10 +7,10 @@ from collections.abc import Iterable
 
 from trueppo.config import Config
 from trueppo.diagnosis.findings import describe
-from trueppo.diagnosis.training import history as logs
 from trueppo.diagnosis.training import rules, vitals
-from trueppo.diagnosis.training.history import History, Thinned
 from trueppo.networks.model import Model
+from trueppo.runs.reading import history as logs
+from trueppo.runs.reading.history import History, Thinned
 from trueppo.training.trainer import Iteration
 
 log = logging.getLogger(__name__)

@@ -2,7 +2,7 @@
 
 from trueppo.diagnosis.findings import Finding, ranked
 from trueppo.diagnosis.training import scores, updates
-from trueppo.diagnosis.training.history import History
+from trueppo.runs.reading.history import History
 
 
 def apply(history: History) -> list[Finding]:

@@ -7,11 +7,11 @@ from typing import Self
 
 import numpy as np
 
-from trueppo import published
+from trueppo.diagnosis import published
 from trueppo.diagnosis.environment.random_play import limit_as_termination
 from trueppo.diagnosis.findings import Finding
-from trueppo.diagnosis.training.history import FIRST_EPISODES, History
-from trueppo.envs import games
+from trueppo.envs.atari import games
+from trueppo.runs.reading.history import FIRST_EPISODES, History
 
 FEWEST_ITERATIONS = 10
 _FEWEST_SCORES = 10  # in a mean

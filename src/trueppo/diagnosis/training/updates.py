@@ -11,7 +11,7 @@ import numpy as np
 
 from trueppo.config import Config
 from trueppo.diagnosis.findings import Finding
-from trueppo.diagnosis.training.history import History
+from trueppo.runs.reading.history import History
 
 _USUAL_RATE, _USUAL_CLIP, _USUAL_EPOCHS, _USUAL_GRAD_NORM = 3e-4, 0.2, 10, 0.5
 

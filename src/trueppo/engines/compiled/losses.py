@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from trueppo.jit import kernel
+from trueppo.system.jit import kernel
 
 
 @kernel

@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from trueppo.jit import kernel
+from trueppo.system.jit import kernel
 
 OFFSET, INPUTS, OUTPUTS, SOURCE, ACTIVATION = range(5)  # the columns of `layers`
 LINEAR, TANH, RELU = range(3)

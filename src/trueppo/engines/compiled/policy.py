@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from trueppo.engines.compiled import mlp
-from trueppo.jit import kernel
+from trueppo.system.jit import kernel
 
 _MASKED_LOGIT = np.float32(-1e9)
 _HALF_LOG_TAU = 0.5 * math.log(math.tau)

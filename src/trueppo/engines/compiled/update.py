@@ -8,7 +8,7 @@ import numpy as np
 from trueppo.engines.adam import BETA1, BETA2, NORM_EPSILON
 from trueppo.engines.compiled import losses, mlp, policy
 from trueppo.engines.protocol import STATISTICS
-from trueppo.jit import kernel
+from trueppo.system.jit import kernel
 
 _COLUMNS = len(STATISTICS)
 _KL, _GRAD_NORM = STATISTICS.index("approx_kl"), STATISTICS.index("grad_norm")

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from trueppo.errors import FileError
-from trueppo.storage import read_text
+from trueppo.system.storage import read_text
 
 LIMIT_MB = 512
 _HEADER_WITHIN = 20  # lines

@@ -4,16 +4,16 @@ import os
 from pathlib import Path
 from typing import Any
 
-from trueppo.analysis.confirm import confirm_advice
-from trueppo.analysis.discovery import find_results
 from trueppo.config import Config
-from trueppo.diagnosis.environment.check import examine
+from trueppo.diagnosis.check import examine
+from trueppo.diagnosis.confirm import confirm_advice
 from trueppo.diagnosis.findings import Finding, ranked
 from trueppo.diagnosis.training import rules
-from trueppo.diagnosis.training.history import History
 from trueppo.envs.source import EnvLike, resolve
 from trueppo.errors import ConfigError, FileError
 from trueppo.runs import folder
+from trueppo.runs.reading.discovery import find_results
+from trueppo.runs.reading.history import History
 
 # The run saw the same things as a check does, for far longer and with its real settings.
 _JUDGED_BY_THE_RUN = ("observation-scale", "reward-scale")

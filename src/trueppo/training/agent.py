@@ -9,7 +9,6 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from trueppo import storage, usercode
 from trueppo.config import Config
 from trueppo.config.settings import BUILT_IN_ENCODERS, to_stored
 from trueppo.envs import source
@@ -19,7 +18,8 @@ from trueppo.envs.spaces.actions import ActionLayout
 from trueppo.envs.spaces.observations import MASK, Arrays, BadValue, ObservationLayout
 from trueppo.errors import ConfigError, Error, FileError
 from trueppo.networks.model import Model, torch_threads
-from trueppo.storage import State
+from trueppo.system import storage, usercode
+from trueppo.system.storage import State
 
 log = logging.getLogger(__name__)
 

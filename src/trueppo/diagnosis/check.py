@@ -13,13 +13,13 @@ from typing import IO, Any
 
 import cloudpickle
 
-from trueppo import machine
 from trueppo.config import Config
 from trueppo.diagnosis.environment import probe
 from trueppo.diagnosis.findings import Finding, ranked
 from trueppo.envs.source import EnvLike, EnvSource, resolve
-from trueppo.envs.workers import how_it_ended, without_torch
+from trueppo.envs.vector.workers import how_it_ended, without_torch
 from trueppo.errors import ConfigError
+from trueppo.system import machine
 
 _CALL_S, _BUILD_S, _START_S = 5.0, 20.0, 120.0
 _FACTS = ("steps", "episodes", "random_score", "random_score_std", "steps_per_s")

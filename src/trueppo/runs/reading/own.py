@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from trueppo import storage, tables
-from trueppo.diagnosis.training import history as logs
-from trueppo.diagnosis.training.history import Columns, History
 from trueppo.errors import FileError
 from trueppo.runs import folder
+from trueppo.runs.reading import history as logs
+from trueppo.runs.reading.history import Columns, History
+from trueppo.system import storage, tables
 
 _NEEDED = ("global_step", "mean_reward")
 

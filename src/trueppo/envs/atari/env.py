@@ -13,7 +13,7 @@ import numpy as np
 
 from trueppo.config import Config
 from trueppo.errors import ConfigError, require
-from trueppo.storage import State
+from trueppo.system.storage import State
 
 _NOOP, _FIRE, _AFTER_FIRE = 0, 1, 2
 # Q*bert's emulator state restores wrongly within the first frames of a game, on either side.
@@ -30,7 +30,7 @@ class AtariEnv(gym.Env[np.ndarray, Any]):
 
     def __init__(self, rom: str, config: Config, render_mode: str | None = None) -> None:
         self._ale_py = require("ale_py", "atari")
-        from trueppo.envs.screen import Screen  # only a game's workers should pay for Numba
+        from trueppo.envs.atari.screen import Screen  # only a game's workers should pay for Numba
 
         self._rom, self._config, self.render_mode = rom, config, render_mode
         self.metadata = {"render_modes": ["rgb_array"], "render_fps": 60 / config.frame_skip}

@@ -11,13 +11,13 @@ import torch
 from torch import Tensor
 from torch.optim.adam import adam as adam_step
 
-from trueppo import usercode
 from trueppo.engines.adam import BETA1, BETA2, NORM_EPSILON, AdamState
-from trueppo.engines.loss import Minibatch, Outputs, ppo_loss
 from trueppo.engines.protocol import STATISTICS, Epoch, EpochResult, Rollout
 from trueppo.envs.spaces.observations import Arrays
 from trueppo.networks.encoders import Tensors
 from trueppo.networks.model import Model, torch_threads
+from trueppo.ppo.objective import Minibatch, Outputs, ppo_loss
+from trueppo.system import usercode
 
 _KL, _GRAD_NORM = STATISTICS.index("approx_kl"), STATISTICS.index("grad_norm")
 

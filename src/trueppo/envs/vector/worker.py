@@ -15,10 +15,10 @@ import cloudpickle
 import numpy as np
 
 from trueppo.envs.contract import VectorEnv
-from trueppo.envs.local import LocalEnvs
-from trueppo.envs.shared import SharedAllocator
 from trueppo.envs.spaces import tree
 from trueppo.envs.spaces.observations import Arrays
+from trueppo.envs.vector.local import LocalEnvs
+from trueppo.envs.vector.shared import SharedAllocator
 from trueppo.errors import Error
 
 # The messages of a step that ends no episode. They skip pickling, as most steps do.

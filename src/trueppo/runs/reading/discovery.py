@@ -7,11 +7,11 @@ import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from trueppo import tables
-from trueppo.analysis import readers
-from trueppo.analysis.trials import Result
 from trueppo.errors import FileError
 from trueppo.runs import manifest
+from trueppo.runs.reading import readers
+from trueppo.runs.reading.results import Result
+from trueppo.system import tables
 
 log = logging.getLogger(__name__)
 

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from trueppo.errors import require
-from trueppo.jit import kernel
+from trueppo.system.jit import kernel
 
 _EARLIER, _LAST = 0, 1
 _WORD = 8  # codes that are compared at once

@@ -5,7 +5,7 @@ import pytest
 import safetensors.numpy
 
 import trueppo
-from trueppo import storage
+from trueppo.system import storage
 
 SHORT = {
     "steps": 32,

@@ -20,7 +20,7 @@ from trueppo.envs.contract import (
 from trueppo.envs.spaces.actions import ActionLayout
 from trueppo.envs.spaces.observations import MASK, Arrays, BadValue, ObservationLayout
 from trueppo.errors import ConfigError, EnvError
-from trueppo.storage import State
+from trueppo.system.storage import State
 
 
 class ForeignEnvs(VectorEnv):

@@ -8,7 +8,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from trueppo.envs.atari import AtariEnv
+from trueppo.envs.atari.env import AtariEnv
 from trueppo.envs.contract import (
     MASK_NAME,
     Buffers,

@@ -6,8 +6,8 @@ from typing import Self
 
 import numpy as np
 
-from trueppo.diagnosis.training.history import FIRST_EPISODES, ROWS, Columns, History
-from trueppo.envs import games
+from trueppo.envs.atari import games
+from trueppo.runs.reading.history import FIRST_EPISODES, ROWS, Columns, History
 
 CURVE_POINTS = 200
 _RECENT_SCORES = 100

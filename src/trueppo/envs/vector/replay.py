@@ -10,11 +10,11 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from trueppo.envs.atari import CannotRestore
-from trueppo.envs.slot import Slot
+from trueppo.envs.atari.env import CannotRestore
 from trueppo.envs.spaces.actions import CONTINUOUS, DISCRETE
 from trueppo.envs.spaces.observations import Arrays
-from trueppo.storage import State, encode_state
+from trueppo.envs.vector.slot import Slot
+from trueppo.system.storage import State, encode_state
 
 TURNED_OFF = "replay_on_resume is off"
 LONGEST_REPLAY = 100_000

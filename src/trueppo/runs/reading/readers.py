@@ -12,12 +12,13 @@ from typing import Any
 
 import numpy as np
 
-from trueppo import storage, tables
-from trueppo.analysis.trials import CURVE_POINTS, Curve, Result
-from trueppo.diagnosis.training.history import History
-from trueppo.envs import games
+from trueppo.envs.atari import games
 from trueppo.errors import Error, FileError
-from trueppo.runs import folder, history, manifest
+from trueppo.runs import folder, manifest
+from trueppo.runs.reading import own
+from trueppo.runs.reading.history import History
+from trueppo.runs.reading.results import CURVE_POINTS, Curve, Result
+from trueppo.system import storage, tables
 
 log = logging.getLogger(__name__)
 
@@ -26,7 +27,7 @@ _CLEANRL_TAGS = ("charts/episodic_return", "charts/episode_reward")
 
 def read_progress(path: Path) -> Result:
     """`<method>/<env>/<id>/progress.csv`, ours or anyone's, with or without `info.json`."""
-    columns = history.read_progress(path)
+    columns = own.read_progress(path)
     steps, scores = columns["global_step"], columns["mean_reward"]
     known = np.flatnonzero(~np.isnan(scores))
     known = known[
@@ -36,7 +37,7 @@ def read_progress(path: Path) -> Result:
     if seconds is not None and np.isnan(seconds).any():
         seconds = None
 
-    info, (method, env, trial) = history.read_any_info(path.parent), _names(path.parent)
+    info, (method, env, trial) = own.read_any_info(path.parent), _names(path.parent)
     full = str(info.get("env", env)) if "format_version" in info else env
     if not _is_folder_of(env, full):  # a single run, in no experiment
         method, env, trial = "ppo", full.rpartition(":")[2].strip("<>"), f"{env}/{trial}"
@@ -48,7 +49,7 @@ def read_progress(path: Path) -> Result:
     result.history = History(result.env, columns)
     if "format_version" in info and (path.parent / folder.CONFIG).exists():
         try:
-            result.history = history.of_run(path.parent, info, columns)
+            result.history = own.of_run(path.parent, info, columns)
         except Error as error:
             log.warning(f"Only the scores of {result.name} are diagnosed: {error}")
     if result.frame_skip > 1 and result.history.config is not None:

@@ -19,16 +19,16 @@ from typing import Any
 import cloudpickle
 import numpy as np
 
-from trueppo import machine
 from trueppo.config import Config
-from trueppo.envs import worker
 from trueppo.envs.contract import Buffers, Episode, VectorEnv
-from trueppo.envs.shared import SharedAllocator, anonymous_file
 from trueppo.envs.spaces import tree
 from trueppo.envs.spaces.actions import ActionLayout
 from trueppo.envs.spaces.observations import Arrays, ObservationLayout
+from trueppo.envs.vector import worker
+from trueppo.envs.vector.shared import SharedAllocator, anonymous_file
 from trueppo.errors import ConfigError, RunError
-from trueppo.storage import State
+from trueppo.system import machine
+from trueppo.system.storage import State
 
 _START_TIMEOUT_S = 120.0
 

@@ -7,15 +7,15 @@ import gymnasium as gym
 import numpy as np
 
 from trueppo.config import Config
-from trueppo.envs import replay
-from trueppo.envs.atari import AtariEnv
+from trueppo.envs.atari.env import AtariEnv
 from trueppo.envs.contract import Allocate, Buffers, Episode, VectorEnv
-from trueppo.envs.slot import Slot
 from trueppo.envs.spaces import tree
 from trueppo.envs.spaces.actions import ActionLayout
 from trueppo.envs.spaces.observations import Arrays, ObservationLayout
+from trueppo.envs.vector import replay
+from trueppo.envs.vector.slot import Slot
 from trueppo.errors import ConfigError, Error, suggest
-from trueppo.storage import State
+from trueppo.system.storage import State
 
 
 class LocalEnvs(VectorEnv):

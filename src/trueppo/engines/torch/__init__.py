@@ -1,0 +1,1 @@
+"""The reference engine: any network, on any device."""

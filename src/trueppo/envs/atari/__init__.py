@@ -1,0 +1,1 @@
+"""Atari games: their names, the emulator's loop and its screen."""

@@ -1,0 +1,1 @@
+"""The algorithm: a rollout, and the stages that turn it into a loss."""

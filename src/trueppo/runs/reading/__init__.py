@@ -1,0 +1,1 @@
+"""Run folders and other libraries' logs, read back for `report` and `diagnose`."""

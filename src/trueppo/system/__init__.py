@@ -1,0 +1,1 @@
+"""Files, tables, the CPU, compiling, child processes, and importing the user's code."""
