@@ -4,9 +4,10 @@ import argparse
 import re
 import sys
 from collections.abc import Iterable, Sequence
-from typing import Any, Literal, NoReturn, get_args, get_origin
+from typing import Any, NoReturn, get_origin
 
 import trueppo
+from trueppo.config.coercion import choices
 from trueppo.config.settings import CHANGEABLE_ON_RESUME, SETTINGS
 from trueppo.errors import ConfigError, suggest
 
@@ -18,7 +19,6 @@ class _Parser(argparse.ArgumentParser):
     def __init__(self, **options: Any) -> None:
         # An abbreviation would break as soon as a later release adds a setting that shares it.
         super().__init__(allow_abbrev=False, **options)
-        self._negative_number_matcher = re.compile(r"-\.?\d")  # so that -1e-3 is a value
 
     def error(self, message: str) -> NoReturn:
         raise ConfigError(f"{message[0].upper()}{message[1:]}. See `{self.prog} --help`.")
@@ -33,7 +33,7 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
         summary = str(add.__doc__)
         add(commands.add_parser(add.__name__.strip("_"), help=summary, description=summary))
 
-    words = [_hyphenated(word) for word in (sys.argv[1:] if argv is None else argv)] or ["--help"]
+    words = _respelt(sys.argv[1:] if argv is None else argv) or ["--help"]
     if not words[0].startswith("-") and words[0] not in commands.choices:
         raise ConfigError(
             f"There is no command {words[0]!r}. {suggest(words[0], commands.choices)}"
@@ -44,16 +44,23 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
         option = next((word.partition("=")[0] for word in unknown if word.startswith("-")), None)
         if option is None:
             command.error(f"{unknown[0]!r} is one argument too many")
-        known = [name for action in command._actions for name in action.option_strings]
+        known = re.findall(r"--[a-z-]+", command.format_help())
         raise ConfigError(f"{command.prog} has no option {option}. {suggest(option, known)}")
     given = vars(arguments).items()
     arguments.settings = {k.removeprefix("set_"): v for k, v in given if k.startswith("set_")}
     return arguments
 
 
-def _hyphenated(word: str) -> str:
-    name, equals, value = word.partition("=")
-    return name.replace("_", "-") + equals + value if word.startswith("--") else word
+def _respelt(given: Sequence[str]) -> list[str]:
+    """Options get hyphens. A negative value joins its option: argparse takes -1e-3 for another."""
+    words: list[str] = []
+    for word in given:
+        name, equals, value = word.partition("=")
+        if re.match(r"-\.?\d", word) and words and re.fullmatch(r"--[\w-]+", words[-1]):
+            words[-1] += f"={word}"
+        else:
+            words.append(name.replace("_", "-") + equals + value if word.startswith("--") else word)
+    return words
 
 
 def _add_settings(parser: argparse.ArgumentParser, names: Iterable[str]) -> None:
@@ -63,16 +70,14 @@ def _add_settings(parser: argparse.ArgumentParser, names: Iterable[str]) -> None
         title = f"{field.metadata['group']} settings"
         group = groups[title] = groups.get(title) or parser.add_argument_group(title)
         common: dict[str, Any] = {"dest": f"set_{name}", "default": argparse.SUPPRESS}
-        choices = get_args(field.type) if get_origin(field.type) is Literal else ()
-        shape: dict[str, Any] = {"metavar": "|".join(choices) or "X"}
+        shape: dict[str, Any] = {"metavar": "|".join(choices(field.type)) or "X"}
         if field.type is bool:
             shape = {"nargs": "?", "const": True, "metavar": "true|false"}
             group.add_argument(
                 f"--no-{flag}", action="store_false", help=argparse.SUPPRESS, **common
             )
         elif get_origin(field.type) is tuple:
-            shape["nargs"] = "+"
-            shape["action"] = _Joined
+            shape |= {"nargs": "+", "action": _Joined}
         group.add_argument(f"--{flag}", help=field.metadata["help"], **shape, **common)
 
 

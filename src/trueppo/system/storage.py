@@ -1,7 +1,7 @@
 """Files: text as people save it, atomic writes, and trees of arrays in safetensors."""
 
-import codecs
 import contextlib
+import io
 import json
 import os
 import zlib
@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+import chardet
 import numpy as np
 import safetensors
 import safetensors.numpy
@@ -16,6 +17,7 @@ import safetensors.numpy
 from trueppo.errors import FileError, RunError
 
 FORMAT_VERSION = 1
+_ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
 
 State = dict[str, Any]  # nested dicts and lists of arrays and JSON values
 
@@ -23,26 +25,21 @@ State = dict[str, Any]  # nested dicts and lists of arrays and JSON values
 def read_text(path: Path, limit_mb: int) -> str:
     """Read UTF-8, UTF-16 or Windows-1252, with any line ending."""
     try:
+        if path.stat().st_size > limit_mb << 20:
+            raise FileError(
+                f"{path} is over {limit_mb} MB, the limit for its kind. Check the path."
+            )
         with path.open("rb") as file:
-            too_large = os.fstat(file.fileno()).st_size > limit_mb << 20
-            data = b"" if too_large else file.read(limit_mb << 20)
+            data = file.read(limit_mb << 20)
     except OSError as error:
         raise FileError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
-    if too_large:
-        raise FileError(f"{path} is over {limit_mb} MB, the limit for its kind. Check the path.")
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        encoding = "utf-16"
-    elif b"\0" in data[:2]:
-        encoding = "utf-16-be" if data[0] == 0 else "utf-16-le"
-    else:
-        encoding = "utf-8-sig"
-    try:
-        text = data.decode(encoding)
-    except UnicodeDecodeError:
-        text = data.decode("cp1252", errors="replace")
+    encoding = chardet.detect(data, max_bytes=len(data) + 1, include_encodings=_ENCODINGS)[
+        "encoding"
+    ]
+    text = io.TextIOWrapper(io.BytesIO(data), encoding or "utf-8", "replace").read()
     if "\0" in text:
         raise FileError(f"{path} is not a text file. Check the path, or save it as UTF-8 text.")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+    return text
 
 
 @contextlib.contextmanager
