@@ -17,6 +17,7 @@ if __name__ == "__main__":
         endings = games = steps = 0
         with vectorised(game, Config.from_preset("atari", num_envs=1, workers=0)) as envs:
             while endings < ENDINGS:
-                games += len(envs.step(discrete([random.integers(envs.actions.options)])))
-                endings, steps = endings + int(envs.buffers.terminated[0]), steps + 1
+                step = envs.step(discrete([random.integers(envs.layouts.actions.options)]))
+                games += int(step.finished[0])
+                endings, steps = endings + int(step.terminated[0]), steps + 1
         results.keep("lives", game, {"lives_lost": endings, "games": games, "steps": steps})

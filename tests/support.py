@@ -9,12 +9,15 @@ import safetensors.numpy
 
 from trueppo.envs.build import build_envs
 from trueppo.envs.source import resolve
+from trueppo.training.settings import env_settings
 
 COMMAND = [sys.executable, "-m", "trueppo"]
 
 
 def vectorised(env, config):
-    return contextlib.closing(build_envs(resolve(env), config, np.random.SeedSequence(0)))
+    return contextlib.closing(
+        build_envs(resolve(env), env_settings(config), np.random.SeedSequence(0))
+    )
 
 
 def discrete(choices):

@@ -13,10 +13,10 @@ if TYPE_CHECKING:
     from trueppo.config import Config
     from trueppo.diagnosis.check import check
     from trueppo.diagnosis.diagnose import diagnose
+    from trueppo.diagnosis.training.live import Run
     from trueppo.errors import Error
-    from trueppo.runs.run import Run
     from trueppo.training.agent import Agent
-    from trueppo.training.trainer import Iteration
+    from trueppo.training.progress import Iteration
 
 __version__ = "0.1.0"
 __all__ = [
@@ -39,8 +39,8 @@ _HOMES = {
     "Agent": "training.agent",
     "Config": "config",
     "Error": "errors",
-    "Iteration": "training.trainer",
-    "Run": "runs.run",
+    "Iteration": "training.progress",
+    "Run": "diagnosis.training.live",
     "check": "diagnosis.check",
     "diagnose": "diagnosis.diagnose",
     "report": "analysis.report",

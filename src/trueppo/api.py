@@ -7,14 +7,13 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from trueppo.config import Config
+from trueppo.diagnosis.training.live import Run
 from trueppo.envs.source import EnvLike, resolve
 from trueppo.errors import ConfigError
 from trueppo.experiments.study import Study, TrialState
 from trueppo.runs import folder
-from trueppo.runs.run import Run
-from trueppo.training.agent import Agent, env_kwargs_for, model_of, read_agent, source_of
-from trueppo.training.evaluation import Evaluation, evaluate_model
-from trueppo.training.streams import Streams
+from trueppo.training.agent import Agent, env_kwargs_for, read_agent, source_of
+from trueppo.training.evaluation import Evaluation, evaluate_agent
 
 PathLike = str | os.PathLike[str]
 
@@ -40,9 +39,9 @@ def resume(path: PathLike, *, env: EnvLike | None = None, **settings: Any) -> Ru
     return _to_its_end(Run.open(path, env=env, **settings))
 
 
-def load(path: PathLike, *, encoder: Any = None) -> Agent:
+def load(path: PathLike, *, encoder: Any = None, memory: Any = None) -> Agent:
     """The agent of a run folder or agent file. No code that the file names is imported."""
-    return read_agent(folder.agent_file(path), encoder)
+    return read_agent(folder.agent_file(path), encoder=encoder, memory=memory)
 
 
 def evaluate(
@@ -63,8 +62,9 @@ def evaluate(
         raise ConfigError(f"episodes is {episodes!r}, but must be a whole number, 1 or more.")
     source = source_of(agent, env)
     kwargs = env_kwargs_for(agent, source, env_kwargs)
-    streams = Streams.of(Config(seed=seed).seed)
-    return evaluate_model(model_of(agent), source, int(episodes), deterministic, streams, kwargs)
+    return evaluate_agent(
+        agent, source, int(episodes), deterministic, Config(seed=seed).seed, kwargs
+    )
 
 
 def experiment(
@@ -81,7 +81,7 @@ def experiment(
 ) -> list[TrialState]:
     """Run or resume `out/<method>/<env>/<trial>`. A trial's failure is returned, not raised."""
     study = Study(
-        [env for each in envs for env in _listed(each)],
+        [env for group in envs for env in _listed(group)],
         trials=trials,
         method=method,
         vary=vary or {},

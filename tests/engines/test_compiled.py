@@ -1,3 +1,5 @@
+import copy
+import dataclasses
 import os
 import shutil
 import subprocess
@@ -13,10 +15,10 @@ from hypothesis import strategies as st
 import trueppo
 from tests.probes import Anything
 from trueppo import Config, Run
-from trueppo.engines.adam import AdamState
 from trueppo.engines.compiled import mlp
-from trueppo.engines.protocol import Epoch
+from trueppo.engines.optimizer import Optimizer
 from trueppo.engines.torch.engine import TorchEngine
+from trueppo.ppo.rollout import Epoch
 
 CHOICES = {
     "hidden_sizes": st.lists(st.integers(1, 20), max_size=3),
@@ -59,47 +61,46 @@ def test_the_compiled_engine_matches_autograd(
     config = config.replace(epochs=1, adam_epsilon=1e-3, learning_rate=0.01)
     env = Anything(observed, spaces.Tuple(parts), sum(counts) * masked)
     with Run(env, config) as run:
-        trainer = run._trainer
+        learner = run._trainer.learner
         next(run)  # so that Adam has a past
-        trainer.collector.collect()
-    model, rollout, flat = trainer.model, trainer.rollout, trainer.model.network.flat
-    reference = TorchEngine(model, rollout, AdamState(model.network, config), 1, bf16=False)
-    reference._adam.load_state_dict(trainer.adam.state_dict())
+        rollout = copy.deepcopy(next(run).rollout)
+    model, flat = learner.model, learner.model.network.flat
+    engines = learner.engine, TorchEngine(model, 1, bf16=False)
+    optimizers = learner.optimizer, Optimizer(model.network, learner.optimizer.settings)
+    optimizers[1].load_state_dict(learner.optimizer.state_dict())
 
-    acted = [array.copy() for array in (*rollout.actions.values(), rollout.logp, rollout.values)]
-    with reference.acting():
-        for t in range(6):
-            reference.act(t, rollout.memory[t])
-    for ours, theirs in zip(
-        acted, (*rollout.actions.values(), rollout.logp, rollout.values), strict=True
-    ):
-        np.testing.assert_allclose(ours, theirs, atol=1e-5, rtol=1e-5)
+    for t in range(6):
+        obs, memory = {key: array[t] for key, array in rollout.obs.items()}, rollout.memory[t]
+        for noise in (rollout.noise[t], None):
+            ours, theirs = (engine.act(obs, memory, noise) for engine in engines)
+            for key in ours.actions:
+                np.testing.assert_allclose(ours.actions[key], theirs.actions[key], 1e-5, 1e-5)
+            np.testing.assert_allclose(ours.logp, theirs.logp, atol=1e-5, rtol=1e-5)
+        np.testing.assert_allclose(engines[0].values(obs, memory), theirs.values, 1e-5, 1e-5)
 
     random = np.random.default_rng(seed)
     for array in (rollout.logp, rollout.values, rollout.targets):  # far enough for every clip
         array += random.normal(0, 0.3, array.shape).astype(np.float32)
-    advantages = random.normal(size=rollout.logp.size).astype(np.float32)
-    order = random.permutation(len(advantages))
+    rollout.advantages[:] = random.normal(size=rollout.logp.shape)
+    order = random.permutation(rollout.logp.size)
     bounds = np.append(np.arange(0, len(order), minibatch), len(order))[:5]
-    for part in ["policy", "value"] if "value_learning_rate" in critic else ["both"]:
+    for half, span in learner.optimizer.spans.items():
         start, results = flat.clone(), []
-        for engine in (trainer.engine, reference):
+        for engine, optimizer in zip(engines, optimizers, strict=True):
             flat.copy_(start)
-            engine.load_targets(advantages)
-            result = engine.run_epoch(Epoch(part, order, bounds, 1, 1e-3, 0.2, kl_limit))
-            results.append((result.stopped, result.statistics, flat.numpy().copy()))
+            epoch = Epoch(half, order, bounds, 1, 1e-3 / optimizer.rates[half], 0.2, kl_limit)
+            rows, stopped = engine.update(rollout, epoch, learner.objective, optimizer)
+            table = [[row[name] for name in sorted(row)] for row in rows]
+            results.append((stopped, table, flat.numpy().copy()))
         (our_stop, *ours), (their_stop, *theirs) = results
         assert our_stop == their_stop
         np.testing.assert_allclose(ours[0], theirs[0], atol=2e-5, rtol=2e-4)
         np.testing.assert_allclose(ours[1], theirs[1], atol=2e-6)
-        assert trainer.adam.steps == reference._adam.steps
+        assert optimizers[0].steps == optimizers[1].steps
         if not our_stop:
-            span = trainer.adam.span(part)
-            gradient = trainer.engine._network.gradient[span]
+            gradient, clipped = (optimizer.gradient[span].numpy() for optimizer in optimizers)
             scale = min(1, (config.max_grad_norm or np.inf) / (np.linalg.norm(gradient) + 1e-6))
-            np.testing.assert_allclose(
-                gradient * scale, reference._gradient[span], atol=2e-5, rtol=2e-4
-            )
+            np.testing.assert_allclose(gradient * scale, clipped, atol=2e-5, rtol=2e-4)
 
 
 def test_tanh_is_as_exact_as_float32_allows():
@@ -115,7 +116,7 @@ def test_tanh_is_as_exact_as_float32_allows():
 )
 def test_auto_falls_back_and_asking_outright_says_why(options, cause):
     with Run(Anything, Config(**options)) as run:
-        assert (run._trainer.choice.engine, run._trainer.choice.engine_reason) == ("torch", cause)
+        assert dataclasses.astuple(run._trainer.learner.choice)[1:3] == ("torch", cause)
     with pytest.raises(trueppo.Error, match=cause):
         Run(Anything, Config(engine="compiled", **options))
 

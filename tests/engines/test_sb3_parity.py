@@ -94,7 +94,7 @@ def test_one_update_gives_sb3s_advantages_and_weights(observed, acted, engine, m
         for our, their in zip(ours, in_our_layout(peer.policy, pixels), strict=True):
             our.data.copy_(their)
         before = [our.detach().clone() for our in ours]
-        run._trainer.shuffler = Orders(transposed=False)
+        run._trainer.learner.algorithm.shuffler = Orders(transposed=False)
         rollout = next(run).rollout
     assert rollout.truncated.any() and rollout.terminated.any()
 

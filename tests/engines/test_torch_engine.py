@@ -1,3 +1,4 @@
+import copy
 import itertools
 
 import numpy as np
@@ -10,9 +11,9 @@ import trueppo
 from tests.probes import Anything, Cue
 from tests.support import weights
 from trueppo import Config, Run
-from trueppo.engines.adam import AdamState
-from trueppo.engines.protocol import Epoch
+from trueppo.engines.optimizer import Optimizer
 from trueppo.engines.torch.engine import TorchEngine
+from trueppo.ppo.rollout import Epoch
 from trueppo.system import machine
 
 SHORT = Config(num_envs=3, rollout_steps=10, sequence_length=4, epochs=1, seed=1, threads=1)
@@ -53,7 +54,7 @@ def test_the_ratio_is_one_with_images_memory_and_masks(precision, tolerance):
 def test_auto_precision_follows_the_cpus_features(features, expected, monkeypatch):
     monkeypatch.setattr(machine, "_cpu_field", lambda name: features)
     with Run(Anything(IMAGE), SHORT.replace(device="cpu")) as run:
-        assert run._trainer.choice.precision == expected
+        assert run._trainer.learner.choice.precision == expected
 
 
 class Noisy(nn.Module):
@@ -105,21 +106,22 @@ def test_an_epoch_on_a_device_never_reads_a_value_back():
     # A tensor on `meta` has no values, so any wait for one raises.
     config = SHORT.replace(memory="lstm", target_kl=0.01, value_clip=0.2, dual_clip=3)
     with Run(Anything(IMAGE, MIXED, options=5), config) as run:
-        model, rollout = run._trainer.model, next(run) and run._trainer.rollout
-    model.network.place(torch.device("meta"))
-    engine = TorchEngine(model, rollout, AdamState(model.network, config), 1, bf16=False)
-    engine.load_targets(rollout.advantages.ravel())
-    epoch = Epoch("both", np.arange(-1, 23), np.array([0, 12, 24]), 4, 1e-3, 0.2, 0.015)
-    assert engine._launch(epoch).shape == (2, 9)
+        learner, rollout = run._trainer.learner, copy.deepcopy(next(run).rollout)
+    learner.model.network.place(torch.device("meta"))
+    engine = TorchEngine(learner.model, 1, bf16=False)
+    optimizer = Optimizer(learner.model.network, learner.optimizer.settings)
+    epoch = Epoch("both", np.arange(-1, 23), np.array([0, 12, 24]), 4, 1, 0.2, 0.015)
+    queued = engine._queue(rollout, epoch, learner.objective, optimizer)
+    assert [row["grad_norm"].is_meta for row in queued] == [True, True]
 
 
 def test_a_device_that_steps_past_the_kl_limit_takes_the_steps_back():
     config, found = SHORT.replace(engine="torch", target_kl=1e-3, epochs=3), []
     for on_host in (True, False):
         with Run(Cue, config) as run:
-            run._trainer.engine._on_host = on_host
+            run._trainer.learner.engine._on_host = on_host
             assert next(run).metrics["policy_steps"] < 4
-        found.append((weights(run), run._trainer.adam.moments.numpy()))
+        found.append((weights(run), run._trainer.learner.optimizer.moments.numpy()))
     np.testing.assert_equal(*found)
 
 

@@ -29,17 +29,17 @@ def test_frames_rewards_and_endings_equal_sb3s(game, steps, monkeypatch):
     theirs = VecFrameStack(DummyVecEnv([lambda: wrapped]), 4)
     random, endings, scores = np.random.default_rng(0), 0, []
     with vectorised(game, ATARI) as ours:
-        frames = ours.buffers.obs["image/obs"]
+        frames = ours.latest.obs["image/obs"]
         np.testing.assert_array_equal(frames, theirs.reset())
         for action in random.integers(theirs.action_space.n, size=steps):
             obs, reward, ended, infos = theirs.step([action])
-            episodes = ours.step(discrete([action]))
+            step = ours.step(discrete([action]))
             assert np.array_equal(frames, obs)
-            assert np.sign(ours.buffers.reward[0]) == reward[0]
-            assert (ours.buffers.terminated[0], ours.buffers.truncated[0]) == (ended[0], False)
+            assert np.sign(ours.latest.rewards[0]) == reward[0]
+            assert (ours.latest.terminated[0], ours.latest.truncated[0]) == (ended[0], False)
             # SB3's monitor lies below its wrappers, so it too counts raw, whole games.
             expected = [infos[0]["episode"]["r"]] if "episode" in infos[0] else []
-            assert [episode.score for episode in episodes] == expected
+            assert step.scores[step.finished].tolist() == expected
             endings, scores = endings + ended[0], scores + expected
     assert scores
     assert endings > len(scores) or game == "Pong"  # which has no lives
@@ -50,8 +50,8 @@ def test_every_benchmark_game_runs(game):
     config = ATARI.replace(noop_max=2)
     with vectorised(game, config) as envs:
         for step in range(12):
-            envs.step(discrete([step % envs.actions.options]))
-        frames = envs.buffers.obs["image/obs"]
+            envs.step(discrete([step % envs.layouts.actions.options]))
+        frames = envs.latest.obs["image/obs"]
         assert frames.shape == (1, 84, 84, 4)
         assert frames.std() > 0
 
@@ -66,8 +66,8 @@ def test_games_that_end_while_the_loop_presses_fire_go_on(game):
     with vectorised(game, ATARI.replace(frame_skip=200)) as envs:
         endings = 0
         for step in range(25):
-            envs.step(discrete([step % envs.actions.options]))
-            endings += envs.buffers.terminated[0]
+            envs.step(discrete([step % envs.layouts.actions.options]))
+            endings += envs.latest.terminated[0]
     assert endings >= 2
 
 
@@ -103,12 +103,13 @@ def test_the_screen_has_the_emulators_own_colours(rom):
 
 def test_the_frame_limit_truncates_and_keeps_the_final_frames():
     with vectorised("Pong", ATARI.replace(max_episode_frames=100, noop_max=0)) as envs:
-        episodes = [episode for _ in range(23) for episode in envs.step(discrete([0]))]
+        finished = [envs.step(discrete([0])).finished[0] for _ in range(23)]
         # Two fire steps take 8 frames, which leaves 92 = 23 steps of 4.
-        assert [(e.length, e.terminated) for e in episodes] == [(23, False)]
-        assert envs.buffers.truncated[0] and not envs.buffers.terminated[0]
-        assert envs.buffers.final_obs["image/obs"][..., 0].any()
-        assert not envs.buffers.obs["image/obs"][..., 0].any()
+        assert finished == [False] * 22 + [True]
+        assert (envs.latest.lengths[0], envs.latest.died[0]) == (23, False)
+        assert envs.latest.truncated[0] and not envs.latest.terminated[0]
+        assert envs.latest.final_obs["image/obs"][..., 0].any()
+        assert not envs.latest.obs["image/obs"][..., 0].any()
 
 
 def test_sticky_actions_make_seeds_differ():

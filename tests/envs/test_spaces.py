@@ -88,8 +88,8 @@ def test_any_spaces_train_save_load_and_act(
 def test_a_guessed_image_layout_is_announced_and_can_be_overridden(shape, layout, expected):
     env = Anything(spaces.Box(0, 255, shape, np.uint8))
     with vectorised(env, Config(image_layout=layout)) as envs:
-        assert envs.buffers.obs["image/obs"].shape[1:] == expected
-        assert ("--image-layout" in "".join(envs.observations.notes)) == (layout == "auto")
+        assert envs.latest.obs["image/obs"].shape[1:] == expected
+        assert ("--image-layout" in "".join(envs.layouts.observations.notes)) == (layout == "auto")
 
 
 @pytest.mark.parametrize(

@@ -13,11 +13,11 @@ from typing import TYPE_CHECKING, Any
 
 from trueppo.config import Config
 from trueppo.config.files import preset_names, preset_text, read_settings
-from trueppo.config.settings import overlay
+from trueppo.config.settings import NETWORK_PARTS, overlay
 from trueppo.errors import ConfigError, Error, Interrupted
 
 if TYPE_CHECKING:
-    from trueppo.runs.run import Run
+    from trueppo.diagnosis.training.live import Run
 
 
 def presets(arguments: Namespace) -> int:
@@ -40,15 +40,15 @@ def train(arguments: Namespace) -> int:
     fresh = (Path("runs", f"{source.short_name}-{number}") for number in itertools.count(1))
     out = arguments.out or next(path for path in fresh if not path.exists())
 
-    from trueppo.runs.run import Run
+    from trueppo.diagnosis.training.live import Run
 
     run = Run(source.name, config, out, init_from=arguments.init_from)
     is_original = not arguments.config and (arguments.preset or source.preset) == "atari"
-    return _train_to_end(run, is_original_atari=is_original and bool(source.game))
+    return _train_to_end(run, is_original_atari=is_original and source.preset == "atari")
 
 
 def resume(arguments: Namespace) -> int:
-    from trueppo.runs.run import Run
+    from trueppo.diagnosis.training.live import Run
 
     return _train_to_end(Run.open(arguments.run, env=arguments.env, **arguments.settings))
 
@@ -63,7 +63,7 @@ def eval(arguments: Namespace) -> int:
         "env_kwargs": given.env_kwargs,
     }
     with contextlib.redirect_stdout(sys.stderr):  # an environment may print
-        agent = api.load(arguments.agent, encoder=arguments.settings.get("encoder"))
+        agent = _load(arguments)
         if arguments.video:
             from trueppo.export.video import record
 
@@ -82,10 +82,9 @@ def eval(arguments: Namespace) -> int:
 
 
 def export(arguments: Namespace) -> int:
-    from trueppo import api
     from trueppo.export.onnx import write_onnx
 
-    agent = api.load(arguments.agent, encoder=arguments.settings.get("encoder"))
+    agent = _load(arguments)
     print(write_onnx(agent, Path(arguments.onnx)))
     return 0
 
@@ -159,6 +158,14 @@ def diagnose(arguments: Namespace) -> int:
         )
     _print_json(result) if arguments.json else show_diagnosis(result)
     return exit_status(result)
+
+
+def _load(arguments: Namespace) -> Any:
+    from trueppo import api
+
+    return api.load(
+        arguments.agent, **{name: arguments.settings.get(name) for name in NETWORK_PARTS}
+    )
 
 
 def _recipe(arguments: Namespace) -> tuple[str, dict[str, Any]]:

@@ -8,7 +8,7 @@ from typing import Any, NoReturn, get_origin
 
 import trueppo
 from trueppo.config.coercion import choices
-from trueppo.config.settings import CHANGEABLE_ON_RESUME, SETTINGS
+from trueppo.config.settings import CHANGEABLE_ON_RESUME, NETWORK_PARTS, SETTINGS
 from trueppo.errors import ConfigError, suggest
 
 _ENV = "a Gymnasium id, an Atari game, module:Id-v0 or path/to/file.py:Name"
@@ -121,14 +121,14 @@ def _eval(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--deterministic", action="store_true", help="take the likeliest actions")
     parser.add_argument("--video", metavar="FILE", help="record one episode, as .mp4 or .gif")
     _add_json(parser)
-    _add_settings(parser, ["seed", "env_kwargs", "encoder"])
+    _add_settings(parser, ["seed", "env_kwargs", *NETWORK_PARTS])
 
 
 def _export(parser: argparse.ArgumentParser) -> None:
     """Write an agent as an ONNX graph: raw observations in, valid actions out."""
     parser.add_argument("agent", metavar="AGENT", help=_AGENT)
     parser.add_argument("--onnx", metavar="FILE", required=True)
-    _add_settings(parser, ["encoder"])
+    _add_settings(parser, NETWORK_PARTS)
 
 
 def _experiment(parser: argparse.ArgumentParser) -> None:

@@ -12,8 +12,8 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
 from trueppo.analysis.wording import format_score
-from trueppo.runs.logs import passes
-from trueppo.runs.run import Run
+from trueppo.diagnosis.training.live import Run
+from trueppo.runs.sinks import passes
 
 _BLOCKS = "▁▂▃▄▅▆▇█"
 _CURVE_POINTS = 16

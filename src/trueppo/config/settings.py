@@ -16,7 +16,15 @@ from trueppo.errors import ConfigError, suggest
 from trueppo.system import usercode
 
 Schedule = Literal["constant", "linear"]
-BUILT_IN_ENCODERS = ("auto", "mlp", "nature", "nature-small", "compact", "grid", "impala")
+Code = str | Callable[..., Any]  # the user's own, or its name as file.py:name
+# The settings that take code, with the names of their built-in choices.
+PARTS: dict[str, tuple[str, ...]] = {
+    **dict.fromkeys(("shape_rewards", "estimate_advantages", "policy_loss", "extra_loss"), ()),
+    "optimizer": ("adam",),
+    "encoder": ("auto", "mlp", "nature", "nature-small", "compact", "grid", "impala"),
+    "memory": ("none", "lstm", "gru"),
+}
+NETWORK_PARTS = ("encoder", "memory")
 
 
 def _setting(group: str, default: Any, help: str, **limits: float) -> Any:
@@ -26,9 +34,9 @@ def _setting(group: str, default: Any, help: str, **limits: float) -> Any:
     return dataclasses.field(default=default, metadata=metadata)
 
 
-_run, _machine, _env, _atari, _rollout, _update, _network = (
+_run, _machine, _env, _atari, _rollout, _update, _part, _network = (
     functools.partial(_setting, group)
-    for group in ("run", "machine", "environment", "Atari", "rollout", "update", "network")
+    for group in ("run", "machine", "environment", "Atari", "rollout", "update", "part", "network")
 )
 
 
@@ -148,20 +156,24 @@ class Config:
     advantage_std: Literal["unbiased", "biased"] = _update("unbiased", "Divide by n - 1, or n.")
     advantage_epsilon: float = _update(1e-8, "Added to the advantages' std.", above=0)
     recompute_advantages: bool = _update(False, "Estimate them again before each epoch.")
-    extra_loss: str | Callable[..., Any] | None = _update(
-        None, "file.py:name of a function (minibatch, outputs) whose result joins the loss."
-    )
 
-    encoder: str | Callable[..., Any] = _network(
-        "auto", f"{', '.join(BUILT_IN_ENCODERS)}, or file.py:Name of a torch module."
-    )
+    shape_rewards: Code | None = _part(None, "(rollout) -> rewards, before they are normalised.")
+    estimate_advantages: Code | None = _part(None, "(rollout) -> (advantages, targets).")
+    policy_loss: Code | None = _part(None, "(minibatch, outputs) -> a loss in place of PPO's.")
+    extra_loss: Code | None = _part(None, "(minibatch, outputs) -> a loss to add, or named ones.")
+    optimizer: Literal["adam"] | Code = _part("adam", "adam, or (parameters) -> an optimiser.")
+    rollout_info_keys: tuple[str, ...] = _part((), "Numbers of each step's info, for rollout.info.")
+
+    encoder: Code = _network("auto", f"{', '.join(PARTS['encoder'])}, or file.py:Name of a module.")
     hidden_sizes: tuple[int, ...] = _network((64, 64), "The MLP's layers.", least=1, most=16_384)
     activation: Literal["tanh", "relu"] = _network("tanh", "The MLP's. Convolutions use ReLU.")
     weight_init: Literal["orthogonal", "pytorch"] = _network(
         "orthogonal", "Gains sqrt 2, 0.01 (policy) and 1 (value), or PyTorch's default."
     )
     shared_encoder: bool = _network(False, "Policy and critic share one encoder.")
-    memory: Literal["none", "lstm", "gru"] = _network("none", "A recurrent layer on the encoder.")
+    memory: Literal["none", "lstm", "gru"] | Code = _network(
+        "none", "A recurrent layer on the encoder: none, lstm, gru, or file.py:Name of a module."
+    )
     memory_size: int = _network(64, "Units of that layer.", least=1, most=16_384)
     sequence_length: int = _network(16, "Steps that memory is trained through.", least=1)
     distribution: Literal["gaussian", "squashed", "beta"] = _network("gaussian", "Of Box actions.")
@@ -217,23 +229,24 @@ class Config:
                 raise ConfigError(f"{name} needs a separate critic. Set shared_encoder to false.")
         if self.eval_every is not None and self.eval_episodes == 0:
             raise ConfigError("eval_every is set, but eval_episodes is 0. Raise eval_episodes.")
-        encoder = self.encoder
-        named = isinstance(encoder, str) and not usercode.is_placeholder(encoder)
-        if named and encoder not in BUILT_IN_ENCODERS and not usercode.names_code(str(encoder)):
-            raise ConfigError(
-                f"There is no encoder {encoder!r}. {suggest(str(encoder), BUILT_IN_ENCODERS)} "
-                "Name your own as file.py:Name."
-            )
+        for name, built_in in PARTS.items():
+            text = value if isinstance(value := getattr(self, name), str) else ":"
+            if not (text in built_in or usercode.names_code(text) or usercode.is_placeholder(text)):
+                ours = (
+                    f"{suggest(text, built_in)} Use {' or '.join(built_in)}. " if built_in else ""
+                )
+                raise ConfigError(
+                    f"There is no {name} {text!r}. {ours}Name your own as file.py:name."
+                )
 
 
 SETTINGS = {field.name: field for field in dataclasses.fields(Config)}
 _ALTERNATIVES = {"minibatch_size": "num_minibatches", "num_minibatches": "minibatch_size"}
-CODE_SETTINGS = ("encoder", "extra_loss")
 _TABLES = ("env_kwargs", "eval_env_kwargs")
 CHANGEABLE_ON_RESUME = (
     "stop_at",
     *(name for name, field in SETTINGS.items() if field.metadata["group"] == "machine"),
-    *CODE_SETTINGS,
+    *PARTS,
     *_TABLES,
     "replay_on_resume",
 )
@@ -259,7 +272,7 @@ def to_stored(config: Config) -> dict[str, Any]:
     for name, value in stored.items():
         if value is None:
             stored[name] = "off"
-        elif name in CODE_SETTINGS:
+        elif name in PARTS:
             is_name = isinstance(value, str)
             stored[name] = usercode.absolute(value) if is_name else usercode.placeholder(value)
         elif name in _TABLES:
@@ -277,16 +290,13 @@ def _stored_table(table: dict[str, Any]) -> dict[str, Any] | str:
             return isinstance(value, int | float)
         return True
 
-    table = {k: v if is_literal(v) else LOST_ARGUMENT for k, v in table.items()}
+    table = {k: v if is_literal(v) else usercode.LOST_ARGUMENT for k, v in table.items()}
     try:
         if tomllib.loads(tomli_w.dumps(table)) == table:
             return table
     except TypeError:
         pass
     return repr(table)  # TOML has no None and no tuple; a Python literal has
-
-
-LOST_ARGUMENT = "<Python object>"
 
 
 def _unknown(name: str) -> ConfigError:

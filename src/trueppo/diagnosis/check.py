@@ -1,27 +1,23 @@
 """Probing an environment in a process of its own, so that a hang or a crash is a finding."""
 
-import contextlib
+import collections
+import functools
 import os
 import pickle
-import queue
-import signal
-import subprocess
-import sys
-import threading
 from collections.abc import Iterator
-from typing import IO, Any
-
-import cloudpickle
+from typing import Any
 
 from trueppo.config import Config
+from trueppo.config.settings import PARTS
 from trueppo.diagnosis.environment import probe
 from trueppo.diagnosis.findings import Finding, ranked
 from trueppo.envs.source import EnvLike, EnvSource, resolve
-from trueppo.envs.vector.workers import how_it_ended, without_torch
 from trueppo.errors import ConfigError
 from trueppo.system import machine
+from trueppo.system.children import Child
 
 _CALL_S, _BUILD_S, _START_S = 5.0, 20.0, 120.0
+_STANDARD_ERROR = 2  # where the environment's prints go, away from a JSON result
 _FACTS = ("steps", "episodes", "random_score", "random_score_std", "steps_per_s")
 
 
@@ -32,36 +28,26 @@ def check(env: EnvLike, *, preset: str | None = None, **settings: Any) -> dict[s
     """
     source = resolve(env)
     findings, facts = examine(source, Config.from_preset(preset or source.preset, **settings))
-    return {"env": source.name, "findings": [each.as_dict() for each in findings], **facts}
+    return {"env": source.name, "findings": [finding.as_dict() for finding in findings], **facts}
 
 
 def examine(source: EnvSource, config: Config) -> tuple[list[Finding], dict[str, Any]]:
-    findings, facts = list[Finding](), dict.fromkeys(_FACTS)
-    method, limit_s = "", _START_S
-    with _probing(source, config) as (process, messages):
-        while True:
-            try:
-                kind, value = messages.get(timeout=limit_s)
-            except queue.Empty:
-                return ranked([*findings, _hang(method, limit_s)]), facts
-            match kind:
-                case "calling":
-                    method, limit_s = value, _limit_s(value, config)
-                case "finding":
-                    findings.append(value)
-                case "facts":
-                    facts = value
-                case "error":
-                    raise value
-                case "died":
-                    return ranked([*findings, _death(method, process.wait())]), facts
-                case "done":
-                    return ranked(findings), facts
+    if source.vector is not None:
+        raise ConfigError("A check needs one environment, not a vector. Give its id or a factory.")
+    heard: dict[str, list[Any]] = collections.defaultdict(list)
+    if os.name == "posix":
+        for kind, value in _messages(source, config):
+            heard[kind].append(value)
+    else:  # Windows has no child processes of ours, so a hang goes unnoticed there
+        probe.probe(source, config, lambda kind, value: heard[kind].append(value))
+    for error in heard["error"]:
+        raise error
+    return ranked(heard["finding"]), next(iter(heard["facts"]), dict.fromkeys(_FACTS))
 
 
 def _limit_s(method: str, config: Config) -> float:
     if config.worker_timeout_s != Config().worker_timeout_s:  # the user has said what is slow
-        return config.worker_timeout_s or threading.TIMEOUT_MAX
+        return config.worker_timeout_s or 1e6
     return _BUILD_S if method == "__init__" else _CALL_S
 
 
@@ -69,59 +55,29 @@ def _hang(method: str, limit_s: float) -> Finding:
     return Finding(
         "hangs",
         "error",
-        f"Its {method or 'import'} gave no answer in {limit_s:g} s.",
+        f"Its {method} gave no answer in {limit_s:g} s.",
         "Look for an endless loop, or a wait for input. If it is only slow, set worker_timeout_s.",
         {"seconds": limit_s},
     )
 
 
-def _death(method: str, status: int) -> Finding:
-    return Finding(
-        "raises",
-        "error",
-        f"Its {method or 'import'} ended the process with {how_it_ended(status)}.",
-        "Look for a crash in native code, or a lack of memory.",
-    )
-
-
-@contextlib.contextmanager
-def _probing(
-    source: EnvSource, config: Config
-) -> Iterator[tuple["subprocess.Popen[bytes]", "queue.Queue[tuple[str, Any]]"]]:
-    if source.vector is not None:
-        raise ConfigError("A check needs one environment, not a vector. Give its id or a factory.")
+def _messages(source: EnvSource, config: Config) -> Iterator[tuple[str, Any]]:
+    """The probe's findings and facts. If it hangs or dies, that is the last finding."""
+    # The user's parts play no role here, and unpickling them would import torch.
+    no_parts = {name: getattr(Config(), name) for name in PARTS if callable(getattr(config, name))}
+    job = functools.partial(probe.run_as_child, source, config.replace(**no_parts))
+    child = Child(job, machine.share(1), output=_STANDARD_ERROR)
+    method, limit_s = "import", _START_S
     try:
-        job = cloudpickle.dumps((source, without_torch(config)))
-    except Exception as error:
-        raise ConfigError(
-            f"The environment cannot be sent to the process that checks it: {error}. Build what "
-            "it needs inside its factory."
-        ) from None
-    messages: queue.Queue[tuple[str, Any]] = queue.Queue()
-    with subprocess.Popen(
-        [sys.executable, "-P", "-m", probe.__name__],
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        start_new_session=True,
-        env={**os.environ, **machine.share(1), **machine.import_path()},
-    ) as process:
-        assert process.stdin is not None
-        reader = threading.Thread(target=_read, args=(process.stdout, messages), daemon=True)
-        reader.start()
-        try:
-            pickle.dump(job, process.stdin)
-            process.stdin.flush()
-            yield process, messages
-        finally:
-            if os.name == "posix":  # with any process that the environment started
-                with contextlib.suppress(ProcessLookupError, PermissionError):
-                    os.killpg(process.pid, signal.SIGKILL)
-            process.kill()
-            reader.join(_CALL_S)
-
-
-def _read(pipe: IO[bytes], messages: "queue.Queue[tuple[str, Any]]") -> None:
-    with contextlib.suppress(EOFError, OSError, ValueError, pickle.UnpicklingError):
-        while True:
-            messages.put(pickle.load(pipe))
-    messages.put(("died", None))
+        while (message := pickle.loads(child.receive(limit_s)))[0] != "done":
+            if message[0] == "calling":
+                method, limit_s = message[1], _limit_s(message[1], config)
+            yield message
+    except TimeoutError:
+        yield "finding", _hang(method, limit_s)
+    except EOFError as how:
+        text = f"Its {method} ended the process with {how}."
+        cure = "Look for a crash in native code, or a lack of memory."
+        yield "finding", Finding("raises", "error", text, cure)
+    finally:
+        child.end()

@@ -1,5 +1,6 @@
 """Testing advice: short reruns with and without it, on the same seeds."""
 
+import copy
 import logging
 import math
 import statistics
@@ -44,13 +45,13 @@ def confirm_advice(
         stop_at = None if "steps" in settings else steps  # so that schedules stay as they were
         changed = config.replace(**settings, stop_at=stop_at)
         log.info(f"Rerunning {_SEEDS} seeds for {stop_at or changed.steps:,} steps {label}.")
-        which = source.factory or source.name
-        return [rerun(which, changed.replace(seed=seed), start) for seed in seeds]
+        env = source.factory or source.name
+        return [rerun(env, changed.replace(seed=seed), start) for seed in seeds]
 
     without = scores("as it was", {}) if tested else []
     confirmations = []
     for advice, finding in tested.items():
-        found = scores(f"with {advice}", finding.settings)
+        with_advice = scores(f"with {advice}", finding.settings)
         confirmations.append(
             {
                 "code": finding.code,
@@ -58,8 +59,8 @@ def confirm_advice(
                 "steps": steps,
                 "seeds": seeds,
                 "scores_without": without,
-                "scores_with": found,
-                "verdict": verdict(without, found),
+                "scores_with": with_advice,
+                "verdict": verdict(without, with_advice),
             }
         )
     return confirmations
@@ -67,12 +68,12 @@ def confirm_advice(
 
 def rerun(env: EnvLike, config: Config, init_from: str | None = None) -> float | None:
     """Its `late_score`, or None if it fails."""
-    from trueppo.runs.run import Run  # with torch, which a plain diagnosis can spare
+    from trueppo.runs.run import PlainRun  # with torch, which a plain diagnosis can spare
 
-    quiet = config.replace(live_diagnosis=False, eval_every=None, eval_episodes=0)
+    quiet = copy.deepcopy(config).replace(eval_every=None, eval_episodes=0)  # parts have state
     try:
-        with Run(env, quiet, init_from=init_from) as run:
-            ended = [(each.global_step, each.score) for it in run for each in it.episodes]
+        with PlainRun(env, quiet, init_from=init_from) as run:
+            ended = [(e.global_step, e.score) for iteration in run for e in iteration.episodes]
     except RunError as error:
         log.warning(f"The rerun of seed {config.seed} failed: {error}")
         return None
@@ -85,8 +86,10 @@ def late_score(ended: Sequence[tuple[float, float]]) -> float | None:
     return statistics.fmean(late) if late else None
 
 
-def verdict(without: Sequence[float | None], found: Sequence[float | None]) -> str:
+def verdict(without: Sequence[float | None], with_advice: Sequence[float | None]) -> str:
     """Three seeds bear no finer judgement than whether they all agree."""
-    before, after = ([-math.inf if s is None else s for s in each] for each in (without, found))
+    before, after = (
+        [-math.inf if s is None else s for s in scores] for scores in (without, with_advice)
+    )
     wins = sum(new > old for old, new in zip(before, after, strict=True))
     return "helped" if wins == len(before) else "unclear" if wins else "did not help"

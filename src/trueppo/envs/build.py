@@ -5,27 +5,30 @@ import os
 
 import numpy as np
 
-from trueppo.config import Config
 from trueppo.envs.contract import VectorEnv
+from trueppo.envs.settings import EnvSettings
 from trueppo.envs.source import EnvSource
-from trueppo.envs.vector.foreign import ForeignEnvs
-from trueppo.envs.vector.local import LocalEnvs
-from trueppo.envs.vector.workers import WorkerEnvs, without_torch
+from trueppo.envs.vector.batch import Batch
+from trueppo.envs.vector.foreign import ForeignVector
+from trueppo.envs.vector.listed import EnvList
+from trueppo.envs.vector.replay import ReplayableBatch
+from trueppo.envs.vector.workers import WorkerEnvs
 from trueppo.system import machine
 
-_WORTH_A_PROCESS = ("gymnasium.envs.mujoco", "gymnasium.envs.box2d")
 
-
-def build_envs(source: EnvSource, config: Config, seeds: np.random.SeedSequence) -> VectorEnv:
+def build_envs(
+    source: EnvSource, settings: EnvSettings, seeds: np.random.SeedSequence, rendered: bool = False
+) -> VectorEnv:
     """A vector environment, reset and ready to step."""
-    factory = functools.partial(source.make, without_torch(config))
+    factory = functools.partial(source.make, settings, rendered)
     envs: VectorEnv
     if source.vector is not None:
-        envs = ForeignEnvs(source.vector, config, seeds)
-    elif workers := _workers(source, config):
-        envs = WorkerEnvs(factory, config, seeds, workers)
+        envs = Batch(ForeignVector(source.vector, settings), settings, seeds)
+    elif workers := _workers(source, settings):
+        envs = WorkerEnvs(factory, settings, seeds, workers)
     else:
-        envs = LocalEnvs(factory, config, seeds, range(config.num_envs))
+        simulator = EnvList(factory, settings, range(settings.num_envs))
+        envs = ReplayableBatch(simulator, settings, seeds)
     try:
         envs.reset()
     except BaseException:
@@ -34,13 +37,9 @@ def build_envs(source: EnvSource, config: Config, seeds: np.random.SeedSequence)
     return envs
 
 
-def _workers(source: EnvSource, config: Config) -> int:
-    if config.workers != "auto":
-        return min(config.workers, config.num_envs)
-    cores = machine.cores() if config.threads == "auto" else config.threads
-    workers = 0
-    if source.game:
-        workers = min(cores, config.num_envs)
-    elif source.entry_point.startswith(_WORTH_A_PROCESS):
-        workers = min(cores, config.num_envs // 4)  # fewer steps do not repay a message
+def _workers(source: EnvSource, settings: EnvSettings) -> int:
+    if settings.workers != "auto":
+        return min(settings.workers, settings.num_envs)
+    cores = machine.cores() if settings.threads == "auto" else settings.threads
+    workers = min(cores, int(settings.num_envs // source.envs_worth_a_worker))
     return workers if workers > 1 and os.name == "posix" else 0

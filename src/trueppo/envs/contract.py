@@ -1,32 +1,61 @@
 """The one vector interface that training and evaluation see."""
 
 import abc
-import math
-import numbers
+import dataclasses
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
+import gymnasium as gym
 import numpy as np
 
 from trueppo.envs.spaces.actions import ActionLayout
-from trueppo.envs.spaces.observations import MASK, Arrays, BadValue, ObservationLayout
+from trueppo.envs.spaces.observations import MASK, Arrays, ObservationLayout
 from trueppo.system.storage import State
 
 Allocate = Callable[[tuple[int, ...], Any], np.ndarray]
 MASK_NAME = "action_mask"
-OUTCOME = np.dtype(
-    [
-        ("reward", np.float64),
-        ("terminated", bool),
-        ("truncated", bool),  # never set together with `terminated`
-        ("valid", bool),  # False where the next step is a filler, whose action is ignored
-    ],
-    align=True,
-)
+
+
+class Step:
+    """The results of the latest step, in arrays with a row for each environment.
+
+    The vector environment overwrites them at its next step. Read or copy them, and never write.
+    """
+
+    def __init__(self, obs: Arrays, final_obs: Arrays, outcome: np.ndarray) -> None:
+        self.obs = obs  # after an ending, the next episode's first
+        self.final_obs = final_obs  # where `truncated`, the last one of the episode that was cut
+        self.outcome = outcome  # all that follows, in one block that is quick to copy
+        self.rewards, self.info = outcome["rewards"], outcome["info"]  # of rollout_info_keys
+        self.terminated, self.truncated = outcome["terminated"], outcome["truncated"]  # never both
+        self.valid = outcome["valid"]  # False where the next action will be ignored
+        # Where `finished`, a whole episode has ended. One may hold several learning episodes.
+        self.finished, self.died = outcome["finished"], outcome["died"]
+        self.scores, self.lengths = outcome["scores"], outcome["lengths"]
+        self.final_info: dict[int, dict[str, float]] = {}  # by row: the numbers in its last info
+
+    @classmethod
+    def allocate(cls, envs: "Layouts", rows: int, keys: int, zeros: Allocate = np.zeros) -> "Step":
+        shapes = {**envs.observations.shapes(), MASK: ((envs.actions.options,), bool)}
+        obs, final_obs = (
+            {key: zeros((rows, *shape), dtype) for key, (shape, dtype) in shapes.items()}
+            for _ in range(2)
+        )
+        numbers = [("rewards", "f8"), ("scores", "f8"), ("lengths", "i8"), ("info", "f8", (keys,))]
+        flags = [(name, "?") for name in ("terminated", "truncated", "valid", "finished", "died")]
+        obs[MASK][:] = final_obs[MASK][:] = True
+        return cls(obs, final_obs, zeros((rows,), np.dtype([*numbers, *flags], align=True)))
+
+    def rows(self, start: int, stop: int) -> "Step":
+        obs, final_obs = (
+            {key: array[start:stop] for key, array in arrays.items()}
+            for arrays in (self.obs, self.final_obs)
+        )
+        return Step(obs, final_obs, self.outcome[start:stop])
 
 
 class Episode(NamedTuple):
-    """A finished episode. On Atari it is a whole game."""
+    """A finished episode. In a game with lives, it is the whole game."""
 
     env_index: int
     score: float  # the raw return
@@ -36,42 +65,53 @@ class Episode(NamedTuple):
     global_step: int = 0
 
 
-class Buffers:
-    """The results of the latest step, a row for each environment.
+class Tape:
+    """A record of consecutive steps, which it gives back as arrays [T, N] and as episodes."""
 
-    They belong to the vector environment, which overwrites them at its next step. Read or
-    copy them, and never write to them.
-    """
+    def __init__(self, latest: Step) -> None:
+        self._latest, self._bytes = latest, latest.outcome.view(np.uint8)
+        self._first_valid = latest.valid.copy()
+        self._outcomes: list[bytes] = []
+        self._final_info: list[dict[int, dict[str, float]]] = []
 
-    def __init__(
-        self,
-        observations: ObservationLayout,
-        actions: ActionLayout,
-        count: int,
-        allocate: Allocate = np.zeros,
-    ) -> None:
-        shapes = {**observations.shapes(), MASK: ((actions.options,), bool)}
-        # After an ending, the first observation of the next episode.
-        self.obs = {k: allocate((count, *shape), dtype) for k, (shape, dtype) in shapes.items()}
-        # Where `truncated`, the last observation of the episode that was cut.
-        self.final_obs = {k: allocate(v.shape, v.dtype) for k, v in self.obs.items()}
-        # One block, so that a step's outcome is copied in one go.
-        self.outcome = allocate((count,), OUTCOME)
-        self.reward, self.valid = self.outcome["reward"], self.outcome["valid"]
-        self.terminated, self.truncated = self.outcome["terminated"], self.outcome["truncated"]
-        self.valid[:] = True
-        self.obs[MASK][:] = self.final_obs[MASK][:] = True
+    def record(self) -> None:
+        self._outcomes.append(self._bytes.tobytes())
+        self._final_info.append(self._latest.final_info)
+
+    def outcomes(self) -> np.ndarray:
+        """The fields of `Step.outcome`. Here `valid` says whether the step itself was played."""
+        joined = np.frombuffer(bytearray().join(self._outcomes), self._latest.outcome.dtype)
+        outcomes = joined.reshape(len(self._outcomes), -1)
+        outcomes["valid"] = np.vstack([self._first_valid, outcomes["valid"][:-1]])
+        return outcomes
+
+    def episodes(self, steps_before: int = 0) -> list[Episode]:
+        outcomes = self.outcomes()
+        reached = (steps_before + outcomes["valid"].sum(axis=1).cumsum()).tolist()
+        places = np.argwhere(outcomes["finished"]).tolist()
+        endings = outcomes[["scores", "lengths", "died"]][outcomes["finished"]].tolist()
+        return [
+            Episode(row, score, length, died, self._final_info[t].get(row, {}), reached[t])
+            for (t, row), (score, length, died) in zip(places, endings, strict=True)
+        ]
+
+
+@dataclasses.dataclass
+class Layouts:
+    """How an environment's spaces become flat arrays."""
+
+    observations: ObservationLayout
+    actions: ActionLayout
+    masked: bool = False  # known after the first reset
 
 
 class VectorEnv(abc.ABC):
     """Environments stepped side by side. A finished one is reset in the same call."""
 
     num_envs: int
-    observations: ObservationLayout
-    actions: ActionLayout
-    buffers: Buffers
-    masked: bool = False  # known after the first reset
-    time_limit: int | None = None  # where one is declared
+    layouts: Layouts
+    latest: Step
+    has_time_limit: bool
     workers: int = 0
 
     @abc.abstractmethod
@@ -79,20 +119,12 @@ class VectorEnv(abc.ABC):
         """Start a new episode in every environment. Open ones are dropped, unscored."""
 
     @abc.abstractmethod
-    def step(self, actions: Arrays) -> list[Episode]:
-        """Fill `buffers`, and return the episodes that ended. `actions` is not kept or changed."""
+    def step(self, actions: Arrays) -> Step:
+        """Fill `latest`, and return it. `actions` is not kept or changed."""
 
     @abc.abstractmethod
-    def call(self, name: str, *args: Any, **kwargs: Any) -> list[Any]:
-        """Call a method of every environment."""
-
-    @abc.abstractmethod
-    def get_attr(self, name: str) -> list[Any]:
-        """An attribute of every environment."""
-
-    @abc.abstractmethod
-    def set_attr(self, name: str, value: Any) -> None:
-        """Give every environment's attribute this one value."""
+    def reach(self, method: str, name: str, /, *args: Any, **kwargs: Any) -> list[Any]:
+        """`call`, `get_attr` or `set_attr` on every environment, as in `EnvHandle`."""
 
     @abc.abstractmethod
     def state_dict(self) -> list[State]:
@@ -113,31 +145,28 @@ class EnvHandle:
     """The user's way to a run's environments, wherever they are stepped."""
 
     def __init__(self, envs: VectorEnv) -> None:
-        self.num_envs = envs.num_envs
-        self.call, self.get_attr, self.set_attr = envs.call, envs.get_attr, envs.set_attr
+        self.num_envs, self._reach = envs.num_envs, envs.reach
+
+    def call(self, name: str, *args: Any, **kwargs: Any) -> list[Any]:
+        """Call a method of every environment."""
+        return self._reach("call", name, *args, **kwargs)
+
+    def get_attr(self, name: str) -> list[Any]:
+        """An attribute of every environment."""
+        return self._reach("get_attr", name)
+
+    def set_attr(self, name: str, value: Any) -> None:
+        """Give every environment's attribute this one value."""
+        self._reach("set_attr", name, value)
 
 
-def episode_seed(stream: np.random.SeedSequence, env_index: int, episode: int) -> int:
-    """The seed that `stream.spawn` gives this environment's episode, with no state to save."""
-    key = (*stream.spawn_key, env_index, episode)
-    return int(np.random.SeedSequence(stream.entropy, spawn_key=key).generate_state(1)[0] >> 1)
+class PreparedEnv(gym.Env[np.ndarray, Any], abc.ABC):
+    """An environment of our own, which stacks its frames and limits its time by itself."""
+
+    @abc.abstractmethod
+    def learning_signal(self, info: dict[str, Any]) -> tuple[float, bool]:
+        """The reward to learn from, and whether the learning episode ends though play goes on."""
 
 
-def as_reward(reward: Any) -> float:
-    """An int, a NumPy scalar or an array of one, as a finite float."""
-    if not isinstance(reward, float):
-        array = np.asarray(reward)
-        if array.size != 1 or array.dtype.kind not in "biuf":
-            raise BadValue(f"reward is {reward!r:.60}, not one number")
-        reward = array.item()
-    if not math.isfinite(reward):
-        raise BadValue(f"reward is {'NaN' if math.isnan(reward) else 'infinite'}")
-    return float(reward)
-
-
-def numbers_in(info: Mapping[Any, Any]) -> dict[str, float]:
-    return {
-        str(key): float(value)
-        for key, value in info.items()
-        if isinstance(value, numbers.Real | np.bool_)
-    }
+class CannotRestore(Exception):
+    """Raised by an environment's `load_state_dict`: why the state would not give the same game."""

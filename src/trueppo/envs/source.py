@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 import inspect
+import math
 import re
 from collections.abc import Callable
 from typing import Any
@@ -10,10 +11,9 @@ from typing import Any
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec
 
-from trueppo.config import Config
-from trueppo.config.settings import LOST_ARGUMENT
 from trueppo.envs.atari import games
 from trueppo.envs.atari.env import AtariEnv
+from trueppo.envs.settings import EnvSettings
 from trueppo.errors import ConfigError, install_advice, suggest
 from trueppo.system import usercode
 
@@ -44,25 +44,33 @@ class EnvSource:
         known = (v for k, v in _PRESETS.items() if f"gymnasium.envs{k}" in self.entry_point)
         return "atari" if self.game else next(known, "default")
 
-    def make(self, config: Config, rendered: bool = False, **extra: Any) -> gym.Env[Any, Any]:
+    @property
+    def envs_worth_a_worker(self) -> float:
+        """How many steps, taken together, repay the message to a worker and back."""
+        has_physics = self.entry_point.startswith(("gymnasium.envs.mujoco", "gymnasium.envs.box2d"))
+        return 1 if self.game else 4 if has_physics else math.inf
+
+    def make(
+        self, settings: EnvSettings, rendered: bool = False, **extra: Any
+    ) -> gym.Env[Any, Any]:
         """`rendered` asks for RGB pictures, where the environment takes a `render_mode`."""
-        kwargs = {**config.env_kwargs, **extra}
+        kwargs = {**settings.env_kwargs, **extra}
         for key, value in kwargs.items():
-            if isinstance(value, str) and value == LOST_ARGUMENT:
+            if isinstance(value, str) and value == usercode.LOST_ARGUMENT:
                 raise ConfigError(
                     f"env_kwargs[{key!r}] was a Python object, which a file cannot hold. Hand "
                     "in env_kwargs again."
                 )
         if self.game:
-            if config.env_kwargs:
+            if settings.env_kwargs:
                 raise ConfigError(
                     "An Atari game takes no env_kwargs. Use settings such as frame_skip, "
                     "sticky_actions and full_action_space."
                 )
-            return AtariEnv(games.rom_id(self.game), config, **kwargs)
+            return AtariEnv(games.rom_id(self.game), settings, **kwargs)
         drawing = {"render_mode": "rgb_array"} if rendered else {}
         if self.spec:
-            return self._make_registered(self.spec, config, kwargs | drawing)
+            return self._make_registered(self.spec, settings, kwargs | drawing)
         factory = self.factory or usercode.import_object(self.name)
         if rendered and _misfit(factory, kwargs | drawing) is None:
             kwargs |= drawing
@@ -77,10 +85,10 @@ class EnvSource:
         return env
 
     def _make_registered(
-        self, spec: EnvSpec, config: Config, kwargs: dict[str, Any]
+        self, spec: EnvSpec, settings: EnvSettings, kwargs: dict[str, Any]
     ) -> gym.Env[Any, Any]:
         # Our own checks name the environment and field, and cost less than Gymnasium's.
-        options = {"max_episode_steps": config.max_episode_steps, "disable_env_checker": True}
+        options = {"max_episode_steps": settings.max_episode_steps, "disable_env_checker": True}
         try:
             return gym.make(dataclasses.replace(spec, order_enforce=False), **{**options, **kwargs})
         except (gym.error.DependencyNotInstalled, ImportError) as error:
@@ -150,9 +158,7 @@ def _resolve_name(name: str) -> EnvSource:
         return EnvSource(f"{module}:{spec.id}".lstrip(":"), _file_safe(spec.id), spec=spec)
     if game := games.find_game(name):
         return EnvSource(game, game, game=game)
-    nearest = suggest(env_id, [*known, *games.human_and_random()])
-    if re.search(r"^ALE/|NoFrameskip", env_id):
-        nearest = suggest(re.sub(r"^ALE/|NoFrameskip|-v\d+", "", env_id), games.human_and_random())
+    nearest = games.nearest_game(env_id) or suggest(env_id, [*known, *games.human_and_random()])
     raise ConfigError(
         f"There is no environment {name!r}. {nearest} Name your own as path/to/file.py:Name or "
         "module:Id-v0."

@@ -1,23 +1,21 @@
 """Trials side by side on this machine, each in a process with its share of the cores."""
 
+import contextlib
+import functools
 import os
 import shutil
-import subprocess
-import sys
-import tempfile
 import time
 from collections.abc import Iterator
 from pathlib import Path
 
-import cloudpickle
-
-from trueppo.errors import ConfigError
-from trueppo.experiments import trial as program
 from trueppo.experiments.plan import Trial
+from trueppo.experiments.trial import record_failure, run_as_child
 from trueppo.system import machine, storage
+from trueppo.system.children import Child
 
 _OUTPUT = "output.txt"
 _POLL_S = 0.1
+_SAVING_S = 3600.0  # that a trial has to finish its iteration and save
 
 
 def run_locally(trials: list[Trial], out: Path, jobs: int | None) -> Iterator[set[str]]:
@@ -25,7 +23,7 @@ def run_locally(trials: list[Trial], out: Path, jobs: int | None) -> Iterator[se
     threads = max(t.config.threads if isinstance(t.config.threads, int) else 1 for t in trials)
     jobs = min(jobs or max(1, machine.cores() // threads), len(trials))
     waiting, gpus = list(trials), _gpus(trials)
-    running: dict[int, tuple[Trial, subprocess.Popen[bytes]]] = {}
+    running: dict[int, tuple[Trial, Child]] = {}
     try:
         while waiting or running:
             for slot in range(jobs):
@@ -37,12 +35,12 @@ def run_locally(trials: list[Trial], out: Path, jobs: int | None) -> Iterator[se
                     running[slot] = trial, _start(trial, out / trial.name, variables)
             yield {trial.name for trial, _ in running.values()}
             time.sleep(_POLL_S)
-            for slot, (trial, process) in list(running.items()):
-                if process.poll() is not None:
+            for slot, (trial, child) in list(running.items()):
+                if child.process.poll() is not None:
                     del running[slot]
-                    _ended(process, out / trial.name)
+                    _record_ending(child.end(), out / trial.name)
     finally:
-        _stop([process for _, process in running.values()])
+        _pause([child for _, child in running.values()])
 
 
 def _gpus(trials: list[Trial]) -> list[str]:
@@ -56,49 +54,25 @@ def _gpus(trials: list[Trial]) -> list[str]:
     return visible.split(",")[:count] if visible else [str(index) for index in range(count)]
 
 
-def _start(trial: Trial, path: Path, variables: dict[str, str]) -> subprocess.Popen[bytes]:
+def _start(trial: Trial, path: Path, variables: dict[str, str]) -> Child:
     with storage.writing(path):
         path.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryFile() as job, (path / _OUTPUT).open("ab") as output:
-            job.write(pickled(trial, path))
-            job.seek(0)
-            return subprocess.Popen(
-                [sys.executable, "-P", "-m", program.__name__, str(job.fileno())],
-                stdin=subprocess.PIPE,
-                stdout=output,
-                stderr=output,
-                pass_fds=[job.fileno()],
-                start_new_session=True,
-                env={**os.environ, **variables, **machine.import_path()},
-            )
+        with (path / _OUTPUT).open("ab") as output:
+            job = functools.partial(run_as_child, trial, path)
+            return Child(job, variables, grace_s=_SAVING_S, output=output)
 
 
-def pickled(trial: Trial, path: Path) -> bytes:
-    try:
-        return bytes(cloudpickle.dumps((trial, path)))
-    except Exception as error:
-        raise ConfigError(
-            f"Trial {trial.name} cannot be sent to its process: {error}. Build what the "
-            "environment needs inside its factory."
-        ) from None
+def _record_ending(status: int, path: Path) -> None:
+    if status not in (0, 130):
+        output = (path / _OUTPUT).read_text(errors="replace")[-2000:]
+        record_failure(path, f"{output}Its process ended with status {status}.")
 
 
-def _ended(process: subprocess.Popen[bytes], path: Path) -> None:
-    assert process.stdin is not None
-    process.stdin.close()
-    if process.returncode not in (0, 130):
-        said = (path / _OUTPUT).read_text(errors="replace")[-2000:]
-        program.record_failure(path, f"{said}Its process ended with status {process.returncode}.")
-
-
-def _stop(processes: list[subprocess.Popen[bytes]]) -> None:
+def _pause(children: list[Child]) -> None:
     """Each finishes its iteration and saves. Another Ctrl-C meanwhile ends them at once."""
-    try:
-        for process in processes:
-            assert process.stdin is not None
-            process.stdin.close()
-        for process in processes:
-            process.wait()
-    finally:
-        for process in processes:
-            process.kill()
+    with contextlib.ExitStack() as endings:
+        for child in children:
+            endings.callback(child.end)
+            child.process.terminate()
+        for child in children:
+            child.end(_SAVING_S)

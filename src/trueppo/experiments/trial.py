@@ -1,25 +1,22 @@
-"""Running one trial from wherever it stands. As a program, it is a local job."""
+"""Running one trial from wherever it stands."""
 
-import os
-import pickle
-import signal
 import sys
-import threading
 import traceback
 from collections.abc import Callable
 from pathlib import Path
 
+from trueppo.config.settings import PARTS
 from trueppo.errors import Error
 from trueppo.experiments.plan import OF_THE_MACHINE, Trial
 from trueppo.runs import folder, manifest
 from trueppo.system import machine
 
-_HANDED_IN = ("stop_at", "encoder", "extra_loss", "env_kwargs", "eval_env_kwargs", *OF_THE_MACHINE)
+_HANDED_IN = ("stop_at", *PARTS, "env_kwargs", "eval_env_kwargs", *OF_THE_MACHINE)
 
 
 def run_trial(trial: Trial, path: Path, after_iteration: Callable[[], None] = lambda: None) -> None:
     """A failure is recorded in the trial's folder, not raised."""
-    from trueppo.runs.run import Run  # with torch, which the process that only directs can spare
+    from trueppo.diagnosis.training.live import Run  # imports torch, which the driver does not need
 
     path.mkdir(parents=True, exist_ok=True)
     (path / manifest.ERROR).unlink(missing_ok=True)
@@ -41,22 +38,9 @@ def record_failure(path: Path, text: str) -> None:
     (path / manifest.ERROR).write_text(text.rstrip() + "\n", encoding="utf-8")
 
 
-def _pause_when_input_ends() -> None:
-    """The experiment closes our input to stop us. So does the system, if the experiment dies."""
-    while os.read(0, 1):
-        pass
-    os.kill(os.getpid(), signal.SIGTERM)
-
-
-def main() -> None:
-    threading.Thread(target=_pause_when_input_ends, daemon=True).start()
-    trial, path = pickle.load(os.fdopen(int(sys.argv[1]), "rb"))
+def run_as_child(trial: Trial, path: Path, connection: object) -> None:
     machine.tune_process()
     try:
         run_trial(trial, path)
     except KeyboardInterrupt:
         sys.exit(130)
-
-
-if __name__ == "__main__":
-    main()

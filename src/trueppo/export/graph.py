@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from trueppo.envs.spaces.actions import DISCRETE, Part
+from trueppo.envs.spaces.actions import DISCRETE, ActionLeaf
 from trueppo.envs.spaces.observations import VECTOR, Field
 from trueppo.networks.encoders import Tensors
 from trueppo.networks.model import Model
@@ -42,7 +42,7 @@ class AgentGraph(nn.Module):
         while self._state_name in self.examples:  # an observation key may be called so too
             self._state_name = f"_{self._state_name}"
         self.output_names = [
-            ".".join(map(str, ("action", *part.path))) for part in model.actions.parts
+            ".".join(map(str, ("action", *leaf.path))) for leaf in model.actions.leaves
         ]
         if sum(self._widths):
             self.examples[self._state_name] = np.zeros((2, sum(self._widths)), np.float32)
@@ -59,7 +59,7 @@ class AgentGraph(nn.Module):
         features, memory = self.actor(self._network_inputs(frames), memory, None, False)
         mask = inputs[MASK_INPUT].flatten(1) != 0 if self._model.masked else None
         actions = self.policy(features, mask).sample(None)
-        outputs = [self._decoded(part, actions) for part in self._model.actions.parts]
+        outputs = [self._decoded(leaf, actions) for leaf in self._model.actions.leaves]
         if sum(self._widths):
             outputs.append(torch.cat([memory, *stack] if self._widths[0] else stack, 1))
         return tuple(outputs)
@@ -93,20 +93,20 @@ class AgentGraph(nn.Module):
             obs[VECTOR] = vector
         return obs
 
-    def _decoded(self, part: Part, actions: Tensors) -> Tensor:
+    def _decoded(self, leaf: ActionLeaf, actions: Tensors) -> Tensor:
         """As `ActionLayout.decode`."""
-        values, space = actions[part.key][:, part.columns], part.space
-        if part.key == DISCRETE:
-            values = values + torch.tensor(part.first)
+        values, space = actions[leaf.key][:, leaf.columns], leaf.space
+        if leaf.key == DISCRETE:
+            values = values + torch.tensor(leaf.first)
         else:
             if self.policy.kind == "squashed":
                 values = values.tanh()
             elif self.policy.kind == "beta":
                 values = 2 * values - 1
             values = values.double()
-            if part.scale is not None:
-                values = torch.tensor(part.centre) + torch.tensor(part.scale) * values
-            values = values.maximum(torch.tensor(part.low)).minimum(torch.tensor(part.high))
+            if leaf.scale is not None:
+                values = torch.tensor(leaf.centre) + torch.tensor(leaf.scale) * values
+            values = values.maximum(torch.tensor(leaf.low)).minimum(torch.tensor(leaf.high))
             values = values if space.dtype.kind == "f" else values.round()
         return values.reshape(-1, *space.shape).to(torch.from_numpy(np.zeros(0, space.dtype)).dtype)
 

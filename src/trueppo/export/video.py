@@ -9,15 +9,12 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from trueppo.envs.contract import VectorEnv
 from trueppo.envs.source import EnvLike
-from trueppo.envs.spaces.observations import MASK
-from trueppo.envs.vector.local import LocalEnvs
 from trueppo.errors import ConfigError, install_advice, require
-from trueppo.networks.model import Model, torch_threads
 from trueppo.system import storage
-from trueppo.training.agent import Agent, env_kwargs_for, model_of, source_of
-from trueppo.training.evaluation import check_fit
-from trueppo.training.streams import Streams
+from trueppo.training.agent import Agent, env_kwargs_for, source_of
+from trueppo.training.evaluation import Play, opened
 
 _FORMATS = (".mp4", ".gif", ".webm", ".mkv", ".mov")
 
@@ -34,23 +31,17 @@ def record(
     if path.suffix.lower() not in _FORMATS:
         raise ConfigError(f"{path} has no video format's ending. Use {' or '.join(_FORMATS)}.")
     ffmpeg = require("imageio_ffmpeg", "video")
-    source, model, streams = source_of(agent, env), model_of(agent), Streams.of(seed)
-    kwargs = env_kwargs_for(agent, source, env_kwargs)
-    config = agent.config.replace(num_envs=1, num_minibatches=1, env_kwargs=kwargs)
-    envs = LocalEnvs(
-        lambda: source.make(config, rendered=True), config, streams.evaluation_envs, range(1)
-    )
-    random = None if deterministic else np.random.default_rng(streams.evaluation_actions)
-    with contextlib.closing(envs), torch_threads(1):
-        check_fit(model, envs, source.name)
-        frames = _frames(model, envs, random)
+    source = source_of(agent, env)
+    changes = {"num_envs": 1, "workers": 0, "env_kwargs": env_kwargs_for(agent, source, env_kwargs)}
+    with opened(agent, source, deterministic, seed, rendered=True, **changes) as play:
+        frames = _frames(play)
         first = next(frames)
         partial = path.with_name(f".partial-{path.name}")
         with storage.writing(path):
             path.parent.mkdir(parents=True, exist_ok=True)
             partial.touch()
             try:
-                fps = envs.get_attr("metadata")[0].get("render_fps") or 30
+                fps = play.envs.reach("get_attr", "metadata")[0].get("render_fps") or 30
                 options = {"fps": fps, "ffmpeg_log_level": "error", **_encoding(path)}
                 writer = ffmpeg.write_frames(str(partial), first.shape[1::-1], **options)
                 with contextlib.closing(writer):
@@ -68,22 +59,17 @@ def _encoding(path: Path) -> dict[str, Any]:
     return {"codec": codec, "macro_block_size": 2}
 
 
-def _frames(model: Model, envs: LocalEnvs, random: np.random.Generator | None) -> Iterator[Any]:
-    envs.reset()
-    memory, buffers = model.blank_memory(1), envs.buffers
-    for _ in range(envs.time_limit or model.config.eval_max_steps):
-        frame = _render(envs)
-        yield np.ascontiguousarray(frame[..., :3], np.uint8)
-        obs = {key: array for key, array in buffers.obs.items() if envs.masked or key != MASK}
-        actions, memory = model.decide(obs, memory, random)
-        if envs.step(actions):
+def _frames(play: Play) -> Iterator[np.ndarray]:
+    steps = play.steps()
+    for length in itertools.count(1):
+        yield np.ascontiguousarray(_render(play.envs)[..., :3], np.uint8)
+        if next(steps) or length >= play.limit:
             return
-        memory[buffers.terminated] = 0  # a lost life
 
 
-def _render(envs: LocalEnvs) -> np.ndarray:
+def _render(envs: VectorEnv) -> np.ndarray:
     try:
-        frame = envs.call("render")[0]
+        frame = envs.reach("call", "render")[0]
     except NotImplementedError:
         frame = None
     except (gym.error.DependencyNotInstalled, ImportError) as error:

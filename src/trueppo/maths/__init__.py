@@ -4,10 +4,17 @@ Axes: `T` steps, `N` environments, `B` samples. Arguments are keyword-only, so t
 of one shape cannot change places.
 """
 
-from trueppo.maths.advantages import gae, normalize_advantages, rewards_to_go
-from trueppo.maths.losses import clipped_objective, policy_loss, value_loss
-from trueppo.maths.measures import approx_kl, clip_fraction, explained_variance
-from trueppo.maths.schedules import schedule
+from trueppo.maths.formulas import (
+    approx_kl,
+    clip_fraction,
+    clipped_objective,
+    gae,
+    normalize_advantages,
+    policy_loss,
+    schedule,
+    value_loss,
+)
+from trueppo.maths.returns import explained_variance, rewards_to_go
 
 __all__ = [
     "approx_kl",

@@ -1,27 +1,31 @@
 """The one network that both engines train."""
 
 import contextlib
-from typing import NamedTuple
+import dataclasses
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from trueppo.config import Config
 from trueppo.envs.spaces.actions import ActionLayout
 from trueppo.envs.spaces.observations import MASK, ObservationLayout
-from trueppo.networks.encoders import Tensors, UserEncoder, build_encoder
+from trueppo.networks.encoders import BuiltInEncoder, Tensors, build_encoder
 from trueppo.networks.heads import Policy, PolicyHead
 from trueppo.networks.layers import initialized
-from trueppo.networks.memory import Memory
+from trueppo.networks.memory import build_memory
+from trueppo.networks.settings import NetworkSettings
 
 
 class Tower(nn.Module):
     """An encoder, and the memory on top of it if there is any."""
 
-    def __init__(self, layout: ObservationLayout, config: Config, is_critic: bool) -> None:
+    def __init__(
+        self, layout: ObservationLayout, settings: NetworkSettings, is_critic: bool
+    ) -> None:
         super().__init__()
-        self.encoder = build_encoder(layout, config, is_critic)
-        self.memory = None if config.memory == "none" else Memory(self.encoder.size, config)
+        self.encoder = build_encoder(layout, settings, is_critic)
+        self.memory = build_memory(self.encoder.size, settings)
         self.size = self.encoder.size if self.memory is None else self.memory.size
 
     def forward(
@@ -33,22 +37,43 @@ class Tower(nn.Module):
         return (features, state) if self.memory is None else self.memory(features, state, starts)
 
 
+@dataclasses.dataclass(frozen=True)
+class Outputs:
+    """What the network now makes of a minibatch. Every tensor starts with the axis B."""
+
+    logp: Tensor  # of the minibatch's actions
+    entropy: Tensor
+    values: Tensor
+    logits: Tensor
+    mean: Tensor
+    features: Tensor
+
+
 class Forward(NamedTuple):
     policy: Policy
     values: Tensor  # [B]
     memory: Tensor
     features: Tensor  # what the policy's last layer reads
 
+    def outputs(self, actions: Tensors) -> Outputs:
+        policy = self.policy
+        logp, entropy = policy.logp(actions), policy.entropy()
+        return Outputs(logp, entropy, self.values, policy.logits, policy.mean, self.features)
+
 
 class ActorCritic(nn.Module):
     """Trainable parameters are views of `flat`: the policy's up to `split`, then the critic's."""
 
-    def __init__(self, observations: ObservationLayout, actions: ActionLayout, config: Config):
+    def __init__(
+        self, observations: ObservationLayout, actions: ActionLayout, settings: NetworkSettings
+    ):
         super().__init__()
-        self.actor = Tower(observations, config, is_critic=False)
-        self.policy = PolicyHead(self.actor.size, actions, config)
-        self.critic = None if config.shared_encoder else Tower(observations, config, is_critic=True)
-        self.value = initialized(nn.Linear((self.critic or self.actor).size, 1), config, gain=1)
+        self.actor = Tower(observations, settings, is_critic=False)
+        self.policy = PolicyHead(self.actor.size, actions, settings)
+        self.critic = (
+            None if settings.shared_encoder else Tower(observations, settings, is_critic=True)
+        )
+        self.value = initialized(nn.Linear((self.critic or self.actor).size, 1), settings, gain=1)
         self._tower_width = 0 if self.actor.memory is None else self.actor.memory.width
         self.memory_width = self._tower_width * len(self.towers())
         # For good: dropout or batch statistics would move the ratio from 1 before any step.
@@ -61,23 +86,34 @@ class ActorCritic(nn.Module):
     def trainable(self) -> list[nn.Parameter]:
         return [parameter for parameter in self.parameters() if parameter.requires_grad]
 
-    def place(self, device: torch.device) -> None:
-        """Move to `device`, and gather the parameters into one buffer there."""
+    def place(self, device: torch.device, of_losses: Sequence[nn.Parameter] = ()) -> None:
+        """Move to `device`, and gather the parameters into one buffer there.
+
+        Those of the user's losses come first. They are trained with the policy, and not saved.
+        """
         self.to(device)
-        parameters = self.trainable()
-        self.flat = torch.empty(sum(p.numel() for p in parameters), device=device)
-        for parameter, view in zip(parameters, self.views(self.flat), strict=True):
+        self.in_flat = [*of_losses, *self.trainable()]
+        self.flat = torch.empty(sum(p.numel() for p in self.in_flat), device=device)
+        for parameter, view in zip(self.in_flat, self.views(self.flat), strict=True):
             parameter.data = view.copy_(parameter.data)
-        policy = (*self.actor.parameters(), *self.policy.parameters())
+        policy = (*of_losses, *self.actor.parameters(), *self.policy.parameters())
         self.split = sum(p.numel() for p in policy if p.requires_grad)
 
     def views(self, flat: Tensor) -> list[Tensor]:
         """A buffer like `flat`, cut into the shapes of the parameters."""
-        parameters = self.trainable()
-        pieces = flat.split([p.numel() for p in parameters])  # type: ignore[no-untyped-call]
-        # The user's module keeps the usual layout, on which its calls of `.view` may rely.
-        shaped = Tensor.view if isinstance(self.actor.encoder, UserEncoder) else _channels_last
-        return [shaped(piece, p.shape) for piece, p in zip(pieces, parameters, strict=True)]
+        pieces = flat.split([p.numel() for p in self.in_flat])  # type: ignore[no-untyped-call]
+        # The user's modules keep the usual layout, on which their calls of `.view` may rely.
+        encoders = (t.encoder for t in self.towers() if isinstance(t.encoder, BuiltInEncoder))
+        ours = {parameter for encoder in encoders for parameter in encoder.parameters()}
+        return [
+            _channels_last(piece, p.shape) if p in ours else piece.view(p.shape)
+            for piece, p in zip(pieces, self.in_flat, strict=True)
+        ]
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A copy's parameters are tensors of their own, until they are gathered again."""
+        super().__setstate__(state)  # type: ignore[no-untyped-call]
+        self.place(self.flat.device)
 
     def forward(
         self, obs: Tensors, memory: Tensor, starts: Tensor | None = None, bf16: bool = False

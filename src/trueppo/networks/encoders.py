@@ -9,14 +9,12 @@ import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
-from trueppo.config import Config
-from trueppo.config.settings import BUILT_IN_ENCODERS
 from trueppo.envs.spaces.observations import VECTOR, Field, ObservationLayout
 from trueppo.errors import ConfigError
 from trueppo.networks.images import ConvNet, Impala
-from trueppo.networks.layers import initialized, mlp
+from trueppo.networks.layers import finite_or_named, initialized, mlp
 from trueppo.networks.pixels import SMALLEST_NATURE, Pixels
-from trueppo.system import usercode
+from trueppo.networks.settings import NetworkSettings
 
 Tensors = dict[str, Tensor]
 _FUSED_SIZE = 128
@@ -25,62 +23,70 @@ _FUSED_SIZE = 128
 class BuiltInEncoder(nn.Module):
     """An MLP on the vector and a network on each image. Several are joined by one more layer."""
 
-    def __init__(self, layout: ObservationLayout, config: Config, is_critic: bool) -> None:
+    def __init__(
+        self, layout: ObservationLayout, settings: NetworkSettings, is_critic: bool
+    ) -> None:
         super().__init__()
-        if not layout.images and config.encoder not in ("auto", "mlp"):
+        if not layout.images and settings.encoder not in ("auto", "mlp"):
             raise ConfigError(
-                f"encoder {config.encoder} reads images, and the observation has none. Set "
+                f"encoder {settings.encoder} reads images, and the observation has none. Set "
                 "encoder to auto, or name the image's axes with image_layout."
             )
         self.width = layout.width if is_critic else layout.actor_width
         self.keys = [field.key for field in layout.images if is_critic or not field.critic_only]
-        images = [_image_encoder(*layout.shapes()[key], config) for key in self.keys]
+        images = [_image_encoder(*layout.shapes()[key], settings) for key in self.keys]
         self.images = nn.ModuleList(images)
-        self.mlp = mlp(self.width, config) if self.width else None
+        self.mlp = mlp(self.width, settings) if self.width else None
         sizes = [image.size for image in images]
-        sizes += [(self.width, *config.hidden_sizes)[-1]] if self.width else []
+        sizes += [(self.width, *settings.hidden_sizes)[-1]] if self.width else []
         self.size = sizes[0] if len(sizes) == 1 else _FUSED_SIZE
         joined = len(sizes) > 1
-        self.fuse = initialized(nn.Linear(sum(sizes), self.size), config) if joined else None
+        self.fuse = initialized(nn.Linear(sum(sizes), self.size), settings) if joined else None
 
     def pixels(self) -> dict[str, Any]:
         return {key: image.pixels for key, image in zip(self.keys, self.images, strict=True)}
 
     def forward(self, obs: Tensors) -> Tensor:
-        parts = [image(obs[key]) for key, image in zip(self.keys, self.images, strict=True)]
+        branches = [image(obs[key]) for key, image in zip(self.keys, self.images, strict=True)]
         if self.mlp is not None:
-            parts.append(self.mlp(obs[VECTOR][:, : self.width]))
-        features: Tensor = parts[0] if self.fuse is None else self.fuse(torch.cat(parts, 1)).relu()
+            branches.append(self.mlp(obs[VECTOR][:, : self.width]))
+        features: Tensor = (
+            branches[0] if self.fuse is None else self.fuse(torch.cat(branches, 1)).relu()
+        )
         return features
 
 
-def _image_encoder(shape: tuple[int, ...], dtype: Any, config: Config) -> ConvNet | Impala:
-    if config.encoder == "impala":
-        return Impala(shape, dtype, config)
+def _image_encoder(
+    shape: tuple[int, ...], dtype: Any, settings: NetworkSettings
+) -> ConvNet | Impala:
+    if settings.encoder == "impala":
+        return Impala(shape, dtype, settings)
     fitting = "nature" if min(shape[:2]) >= SMALLEST_NATURE else "grid"
-    kind = fitting if config.encoder == "auto" else str(config.encoder)
-    return ConvNet(shape, dtype, kind, config)
+    kind = fitting if settings.encoder == "auto" else str(settings.encoder)
+    return ConvNet(shape, dtype, kind, settings)
 
 
 class UserEncoder(nn.Module):
     """The user's module. It is given floats: one tensor, or a dict of them for a nested space."""
 
-    def __init__(self, layout: ObservationLayout, config: Config, is_critic: bool) -> None:
+    def __init__(
+        self, layout: ObservationLayout, settings: NetworkSettings, is_critic: bool
+    ) -> None:
         super().__init__()
         self._layout = layout
         self._fields = [field for field in layout.fields if is_critic or not field.critic_only]
         self._keys = [field.key for field in self._fields if field.key != VECTOR]
         shapes = layout.shapes()
-        self.scalers = nn.ModuleList(Pixels(*shapes[key], config) for key in self._keys)
+        self.scalers = nn.ModuleList(Pixels(*shapes[key], settings) for key in self._keys)
         blank = {k: torch.from_numpy(np.zeros((2, *s), dtype)) for k, (s, dtype) in shapes.items()}
         inputs = self._inputs(blank)
-        self.module = _user_module(config.encoder, _space_of(inputs)).eval()
+        self.module = _user_module(settings.encoder, _space_of(inputs)).eval()
         with torch.no_grad():
             features = self.module(inputs)
         if not isinstance(features, Tensor) or features.ndim != 2 or len(features) != 2:
-            found = tuple(features.shape) if isinstance(features, Tensor) else type(features)
+            given = tuple(features.shape) if isinstance(features, Tensor) else type(features)
             raise ConfigError(
-                f"The encoder gave {found} for a batch of 2. Make it return a tensor "
+                f"The encoder gave {given} for a batch of 2. Make it return a tensor "
                 "[batch, features]."
             )
         self.size = features.shape[1]
@@ -100,8 +106,7 @@ class UserEncoder(nn.Module):
         return inputs if self._fields[0].path else inputs[self._fields[0].name]
 
     def forward(self, obs: Tensors) -> Tensor:
-        features: Tensor = self.module(self._inputs(obs))
-        return features
+        return finite_or_named("encoder", self.module(self._inputs(obs)))
 
 
 def _space_of(inputs: Any) -> spaces.Space[Any]:
@@ -111,8 +116,6 @@ def _space_of(inputs: Any) -> spaces.Space[Any]:
 
 
 def _user_module(encoder: Any, space: spaces.Space[Any]) -> nn.Module:
-    if isinstance(encoder, str):
-        encoder = usercode.import_object(encoder)
     if isinstance(encoder, nn.Module):
         return copy.deepcopy(encoder)
     try:
@@ -132,7 +135,7 @@ def _user_module(encoder: Any, space: spaces.Space[Any]) -> nn.Module:
 
 
 def build_encoder(
-    layout: ObservationLayout, config: Config, is_critic: bool
+    layout: ObservationLayout, settings: NetworkSettings, is_critic: bool
 ) -> BuiltInEncoder | UserEncoder:
-    kind = BuiltInEncoder if config.encoder in BUILT_IN_ENCODERS else UserEncoder
-    return kind(layout, config, is_critic)
+    kind = BuiltInEncoder if isinstance(settings.encoder, str) else UserEncoder
+    return kind(layout, settings, is_critic)

@@ -12,10 +12,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from trueppo.config import Config
 from trueppo.envs.spaces.actions import CONTINUOUS, DISCRETE, ActionLayout
 from trueppo.networks.encoders import Tensors
 from trueppo.networks.layers import initialized
+from trueppo.networks.settings import NetworkSettings
 
 MASKED_LOGIT = -1e9  # not minus infinity, whose product with a probability of 0 is NaN
 HALF_LOG_TAU = 0.5 * math.log(math.tau)
@@ -36,14 +36,14 @@ class PolicyHead(nn.Module):
     nodes: Tensor
     node_weights: Tensor
 
-    def __init__(self, inputs: int, layout: ActionLayout, config: Config) -> None:
+    def __init__(self, inputs: int, layout: ActionLayout, settings: NetworkSettings) -> None:
         super().__init__()
-        self.layout, self.kind = layout, config.distribution
+        self.layout, self.kind = layout, layout.distribution
         is_beta = self.kind == "beta"
         outputs = layout.options + layout.continuous * (2 if is_beta else 1)
-        self.linear = initialized(nn.Linear(inputs, outputs), config, gain=0.01)
+        self.linear = initialized(nn.Linear(inputs, outputs), settings, gain=0.01)
         has_std = layout.continuous and not is_beta
-        log_std = torch.full((layout.continuous,), config.log_std_init)
+        log_std = torch.full((layout.continuous,), settings.log_std_init)
         self.log_std = nn.Parameter(log_std) if has_std else None
         nodes, weights = np.polynomial.hermite_e.hermegauss(_QUADRATURE_POINTS)
         for name, values in (("nodes", nodes), ("node_weights", weights / weights.sum())):

@@ -7,11 +7,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from trueppo.config import Config
 from trueppo.errors import ConfigError
 from trueppo.networks import patches
 from trueppo.networks.layers import initialized
 from trueppo.networks.pixels import SMALLEST_NATURE, Pixels
+from trueppo.networks.settings import NetworkSettings
 
 # Past this share of distinct blocks, `patches` saves nothing. Against bf16 it is half of this.
 _MOST_DISTINCT = 0.06
@@ -27,15 +27,17 @@ _STACKS = {
 class ConvNet(nn.Module):
     """Convolutions and one dense layer, each followed by ReLU."""
 
-    def __init__(self, shape: tuple[int, ...], dtype: Any, kind: str, config: Config) -> None:
+    def __init__(
+        self, shape: tuple[int, ...], dtype: Any, kind: str, settings: NetworkSettings
+    ) -> None:
         super().__init__()
         height, width, channels = shape
         stack, self.size = _grid_stack(height, width) if kind == "grid" else _STACKS[kind]
-        self.pixels = Pixels(shape, dtype, config)
+        self.pixels = Pixels(shape, dtype, settings)
         self._large = min(height, width) >= SMALLEST_NATURE
         convolutions = []
         for outputs, kernel, stride in stack:
-            convolutions.append(initialized(nn.Conv2d(channels, outputs, kernel, stride), config))
+            convolutions.append(initialized(nn.Conv2d(channels, outputs, kernel, stride), settings))
             height, width = ((side - kernel) // stride + 1 for side in (height, width))
             channels = outputs
         if min(height, width) < 1:
@@ -44,7 +46,7 @@ class ConvNet(nn.Module):
                 "to grid."
             )
         self.convolutions = nn.ModuleList(convolutions)
-        self.dense = initialized(nn.Linear(height * width * channels, self.size), config)
+        self.dense = initialized(nn.Linear(height * width * channels, self.size), settings)
 
     def forward(self, images: Tensor) -> Tensor:
         if not (images.is_cpu and images.dtype == torch.uint8 and self._large):
@@ -53,8 +55,8 @@ class ConvNet(nn.Module):
         most = _MOST_DISTINCT / (2 if torch.is_autocast_enabled("cpu") else 1)
         layers = (list(self.convolutions), self.dense)
         with torch.autocast("cpu", enabled=False):
-            found = patches.features(centred, self.pixels.scale, *layers, most)
-        return self._on_centred(centred) if found is None else found
+            features = patches.features(centred, self.pixels.scale, *layers, most)
+        return self._on_centred(centred) if features is None else features
 
     def dense_forward(self, images: Tensor) -> Tensor:
         return self._on_centred(self.pixels.centred(images))
@@ -112,10 +114,10 @@ class Impala(nn.Module):
 
     size = 256
 
-    def __init__(self, shape: tuple[int, ...], dtype: Any, config: Config) -> None:
+    def __init__(self, shape: tuple[int, ...], dtype: Any, settings: NetworkSettings) -> None:
         super().__init__()
         height, width, channels = shape
-        self.pixels = Pixels(shape, dtype, config)
+        self.pixels = Pixels(shape, dtype, settings)
         self.blocks = nn.Sequential()
         for outputs in (16, 32, 32):
             self.blocks.append(nn.Conv2d(channels, outputs, 3, padding=1))

@@ -1,20 +1,25 @@
 """A recurrent layer whose state is one vector, and is zero at the start of an episode."""
 
+import copy
+import inspect
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from trueppo.config import Config
+from trueppo.errors import ConfigError
+from trueppo.networks.layers import finite_or_named
+from trueppo.networks.settings import NetworkSettings
 
 
 class Memory(nn.Module):
-    def __init__(self, inputs: int, config: Config) -> None:
+    def __init__(self, inputs: int, settings: NetworkSettings) -> None:
         super().__init__()
-        self.size = config.memory_size
-        self.is_lstm = config.memory == "lstm"
+        self.size = settings.memory_size
+        self.is_lstm = settings.memory == "lstm"
         self.width = self.size * (2 if self.is_lstm else 1)  # an LSTM's is output, then cell
         self.cell = (nn.LSTMCell if self.is_lstm else nn.GRUCell)(inputs, self.size)
-        if config.weight_init == "orthogonal":
+        if settings.weight_init == "orthogonal":
             for name, parameter in self.cell.named_parameters():
                 nn.init.orthogonal_(parameter) if "weight" in name else nn.init.zeros_(parameter)
 
@@ -22,23 +27,78 @@ class Memory(nn.Module):
         self, features: Tensor, state: Tensor, starts: Tensor | None
     ) -> tuple[Tensor, Tensor]:
         """One step of N rows; or, given `starts` [L, N], L steps laid one after another."""
-        parts = list(state.split(self.size, 1))  # type: ignore[no-untyped-call]
+        states = list(state.split(self.size, 1))  # type: ignore[no-untyped-call]
         if starts is None:
             cell = self.cell
-            parts = list(cell(features, tuple(parts))) if self.is_lstm else [cell(features, state)]
-            return parts[0], torch.cat(parts, 1)
+            states = (
+                list(cell(features, tuple(states))) if self.is_lstm else [cell(features, state)]
+            )
+            return states[0], torch.cat(states, 1)
         # The cell's own sums, with all that does not depend on the state taken out of the loop.
         inputs = functional.linear(features, self.cell.weight_ih, self.cell.bias_ih)
         weight, bias, outputs = self.cell.weight_hh.T, self.cell.bias_hh, []
         inputs = (inputs + bias if self.is_lstm else inputs).view(*starts.shape, -1)
         for x, keep in zip(inputs, (~starts).float().unsqueeze(2), strict=True):
-            hidden = parts[0] * keep
+            hidden = states[0] * keep
             if self.is_lstm:
-                parts = _lstm(torch.addmm(x, hidden, weight), parts[1] * keep)
+                states = _lstm(torch.addmm(x, hidden, weight), states[1] * keep)
             else:
-                parts = [_gru(x, torch.addmm(bias, hidden, weight), hidden)]
-            outputs.append(parts[0])
-        return torch.cat(outputs), torch.cat(parts, 1)
+                states = [_gru(x, torch.addmm(bias, hidden, weight), hidden)]
+            outputs.append(states[0])
+        return torch.cat(outputs), torch.cat(states, 1)
+
+
+class UserMemory(nn.Module):
+    """The user's `(features, state) -> (features, state)`, taken one step at a time."""
+
+    def __init__(self, inputs: int, settings: NetworkSettings) -> None:
+        super().__init__()
+        module = settings.memory
+        if not isinstance(module, nn.Module):  # a class, which is given the sizes that it requires
+            parameters = inspect.signature(module).parameters.values()
+            required = [p for p in parameters if p.default is p.empty and p.kind < p.VAR_POSITIONAL]
+            module = module(*(inputs, settings.memory_size)[: len(required)])
+        if not isinstance(module, nn.Module):
+            raise ConfigError(f"memory gave a {type(module).__name__}. Give a torch.nn.Module.")
+        self.module = copy.deepcopy(module).eval()
+        self.width = int(getattr(module, "state_size", settings.memory_size))
+        with torch.no_grad():
+            self.size = self._step(torch.zeros(3, inputs), torch.zeros(3, self.width))[0].shape[1]
+
+    def forward(
+        self, features: Tensor, state: Tensor, starts: Tensor | None
+    ) -> tuple[Tensor, Tensor]:
+        """As `Memory.forward`."""
+        if starts is None:
+            return self._step(features, state.clone())
+        outputs = []
+        for inputs, start in zip(features.view(*starts.shape, -1), starts, strict=True):
+            output, state = self._step(inputs, torch.where(start[:, None], 0, state))
+            outputs.append(output)
+        return torch.cat(outputs), state
+
+    def _step(self, features: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+        rows = state.shape[0]
+        cure = (
+            f"Given features {tuple(features.shape)} and a state {tuple(state.shape)}, it must "
+            f"return features ({rows}, any) and a state of that shape. The state's width is its "
+            "attribute state_size, or else memory_size."
+        )
+        try:
+            result = self.module(features, state)
+        except RuntimeError as error:
+            raise ConfigError(f"memory failed: {error}. {cure}") from error
+        pair = result if isinstance(result, tuple | list) else [result]
+        shapes = [tuple(getattr(tensor, "shape", ())) for tensor in pair]
+        if len(shapes) != 2 or shapes[0][:-1] != (rows,) or shapes[1] != tuple(state.shape):
+            raise ConfigError(f"memory returned shapes {shapes}. {cure}")
+        return finite_or_named("memory", result[0]), finite_or_named("memory", result[1])
+
+
+def build_memory(inputs: int, settings: NetworkSettings) -> Memory | UserMemory | None:
+    if settings.memory == "none":
+        return None
+    return (Memory if isinstance(settings.memory, str) else UserMemory)(inputs, settings)
 
 
 def _lstm(gates: Tensor, cell: Tensor) -> list[Tensor]:

@@ -2,17 +2,17 @@
 
 import contextlib
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import torch
 
-from trueppo.config import Config
-from trueppo.envs.spaces.actions import ActionLayout
-from trueppo.envs.spaces.observations import MASK, VECTOR, Arrays, ObservationLayout
-from trueppo.networks.actor_critic import ActorCritic, Forward
-from trueppo.networks.heads import draw_noise
+from trueppo.envs.contract import Layouts
+from trueppo.envs.spaces.observations import MASK, VECTOR, Arrays
+from trueppo.networks.actor_critic import ActorCritic
 from trueppo.networks.normalizers import ObservationNormalizer, RewardNormalizer
 from trueppo.networks.pixels import SMALLEST_NATURE, Pixels
+from trueppo.networks.settings import NetworkSettings
 from trueppo.system.storage import State
 
 _MODE_DEPENDENT = ("Dropout", "BatchNorm")
@@ -29,40 +29,45 @@ def torch_threads(count: int) -> Iterator[None]:
         torch.set_num_threads(before)
 
 
+@contextlib.contextmanager
+def torch_seed(seed: int) -> Iterator[None]:
+    """Likewise for the global generator."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        yield
+
+
 class Model:
-    def __init__(
-        self,
-        observations: ObservationLayout,
-        actions: ActionLayout,
-        config: Config,
-        masked: bool,
-        seed: int = 0,
-    ) -> None:
-        self.observations, self.actions = observations, actions
-        self.config, self.masked = config, masked
-        self.obs_normalizer = ObservationNormalizer(observations, config)
-        self.reward_normalizer = RewardNormalizer(config)
-        with torch.random.fork_rng(devices=[]), torch_threads(1):
-            torch.default_generator.manual_seed(seed)
-            self.network = ActorCritic(observations, actions, config)
+    def __init__(self, layouts: Layouts, settings: NetworkSettings, seed: int = 0) -> None:
+        self.observations, self.actions = observations, actions = (
+            layouts.observations,
+            layouts.actions,
+        )
+        self.settings, self.masked = settings, layouts.masked
+        self.obs_normalizer = ObservationNormalizer(observations, settings)
+        self.reward_normalizer = RewardNormalizer(settings)
+        with torch_seed(seed), torch_threads(1):
+            self.network = ActorCritic(observations, actions, settings)
 
     def notes(self) -> list[str]:
         kinds = {type(module).__name__ for module in self.network.modules()}
-        found = sorted(kind for kind in kinds if any(word in kind for word in _MODE_DEPENDENT))
-        note = (
-            f"The encoder's {' and '.join(found)} layers always run in evaluation mode. In "
-            "training mode they would move the probability ratio from 1 before any update."
+        mode_dependent = sorted(
+            kind for kind in kinds if any(word in kind for word in _MODE_DEPENDENT)
         )
-        notes = [*self.observations.notes, *([note] if found else [])]
-        if self.config.subtract_background and not any(p.subtracts for _, p in self._pixels()):
+        note = (
+            f"The encoder's {' and '.join(mode_dependent)} layers always run in evaluation mode. "
+            "In training mode they would move the probability ratio from 1 before any update."
+        )
+        notes = [*self.observations.notes, *([note] if mode_dependent else [])]
+        if self.settings.subtract_background and not any(p.subtracts for _, p in self._pixels()):
             notes.append(
-                f"subtract_background does nothing here: it needs a uint8 image of at least "
-                f"{SMALLEST_NATURE} by {SMALLEST_NATURE}."
+                f"subtract_background does nothing here: it needs a uint8 image of "
+                f"at least {SMALLEST_NATURE} by {SMALLEST_NATURE}."
             )
         return notes
 
     def _pixels(self) -> list[tuple[str, Pixels]]:
-        return [each for t in self.network.towers() for each in t.encoder.pixels().items()]
+        return [pair for t in self.network.towers() for pair in t.encoder.pixels().items()]
 
     def measure_images(self, obs: Arrays) -> None:
         for key, pixels in self._pixels():
@@ -73,6 +78,18 @@ class Model:
         for key, pixels in self._pixels():
             pixels.settle(obs[key].reshape(-1, *obs[key].shape[2:]))
 
+    def input_shapes(self) -> dict[str, tuple[tuple[int, ...], Any]]:
+        mask = {MASK: ((self.actions.options,), bool)} if self.masked else {}
+        return {**self.observations.shapes(), **mask}
+
+    def observe(self, obs: Arrays, valid: np.ndarray, out: Arrays) -> None:
+        """Add the valid rows to the statistics, and write what the network reads to `out`."""
+        for key, array in out.items():
+            if key == VECTOR:
+                self.obs_normalizer.learn(obs[key], valid, array)
+            else:
+                array[...] = obs[key]
+
     def normalized(self, obs: Arrays) -> Arrays:
         """What the network reads, without adding to the statistics."""
         return {**obs, VECTOR: self.obs_normalizer.apply(obs[VECTOR])}
@@ -80,27 +97,11 @@ class Model:
     def blank_memory(self, rows: int) -> np.ndarray:
         return np.zeros((rows, self.network.memory_width), np.float32)
 
-    def forward(self, obs: Arrays, memory: np.ndarray) -> Forward:
-        """The network's answer to flat, raw observations."""
-        inputs = {key: self._tensor(array) for key, array in self.normalized(obs).items()}
-        if not self.actions.options:  # a mask of no flags
-            inputs.pop(MASK, None)
-        with torch.no_grad():
-            forward: Forward = self.network(inputs, self._tensor(memory))
-        return forward
-
-    def decide(
-        self, obs: Arrays, memory: np.ndarray, random: np.random.Generator | None
-    ) -> tuple[Arrays, np.ndarray]:
-        """Flat actions, sampled if there is a generator; and the next memory."""
-        forward = self.forward(obs, memory)
-        noise = None if random is None else draw_noise(random, self.actions, len(memory))
-        with torch.no_grad():
-            actions = forward.policy.sample(None if noise is None else self._tensor(noise))
-        return {k: v.cpu().numpy() for k, v in actions.items()}, forward.memory.cpu().numpy()
-
-    def _tensor(self, array: np.ndarray) -> torch.Tensor:
-        return torch.from_numpy(array).to(self.network.flat.device)
+    def tensors(self, arrays: Any) -> Any:
+        """An array, or dicts of them, on the network's device. On a CPU nothing is copied."""
+        if isinstance(arrays, dict):
+            return {key: self.tensors(array) for key, array in arrays.items()}
+        return torch.from_numpy(arrays).to(self.network.flat.device)
 
     def state_dict(self) -> State:
         weights = self.network.state_dict()

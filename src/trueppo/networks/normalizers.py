@@ -1,13 +1,11 @@
 """Running statistics that make an agent indifferent to its environment's units."""
 
-import functools
 import math
-from collections.abc import Callable
 
 import numpy as np
 
-from trueppo.config import Config
 from trueppo.envs.spaces.observations import ObservationLayout
+from trueppo.networks.settings import NetworkSettings
 from trueppo.system.jit import kernel
 from trueppo.system.storage import State
 
@@ -18,23 +16,24 @@ _COUNT, _MEAN, _SQUARES = range(3)  # rows of the moments; the last sums squared
 class ObservationNormalizer:
     """Standardises the Box columns of the observation vector. One-hot columns pass through."""
 
-    def __init__(self, layout: ObservationLayout, config: Config) -> None:
+    def __init__(self, layout: ObservationLayout, settings: NetworkSettings) -> None:
         self.active = np.zeros(layout.width, bool)
         for field in layout.vectors:
-            self.active[field.columns] = config.normalize_obs and field.is_box
-        self.clip = config.obs_clip or math.inf
+            self.active[field.columns] = settings.normalize_obs and field.is_box
+        self._is_active = bool(self.active.any())
+        self.clip = settings.obs_clip or math.inf
         self.moments = np.zeros((3, layout.width))
 
-    def learner(self, vectors: np.ndarray, valid: np.ndarray) -> Callable[[np.ndarray], None]:
-        """A function that adds the valid rows, as they then are, to the statistics, and writes
-        all rows, normalised, to its argument."""
-        if not self.active.any():
-            return lambda out: out.__setitem__(..., vectors)
-        return functools.partial(_learn, self.moments, self.active, self.clip, vectors, valid)
+    def learn(self, vectors: np.ndarray, valid: np.ndarray, out: np.ndarray) -> None:
+        """Add the valid rows to the statistics, and write all rows, normalised, to `out`."""
+        if self._is_active:
+            _learn(self.moments, self.active, self.clip, vectors, valid, out)
+        else:
+            out[...] = vectors
 
     def apply(self, vectors: np.ndarray) -> np.ndarray:
         out = np.empty_like(vectors)
-        self.learner(vectors, np.zeros(len(vectors), bool))(out)
+        self.learn(vectors, np.zeros(len(vectors), bool), out)
         return out
 
     def mean_and_std(self) -> tuple[np.ndarray, np.ndarray]:
@@ -56,8 +55,8 @@ class RewardNormalizer:
     depend on their units.
     """
 
-    def __init__(self, config: Config) -> None:
-        self._config = config
+    def __init__(self, settings: NetworkSettings) -> None:
+        self._settings = settings
         self.moments = np.zeros((3, 1))  # of the discounted return
 
     @property
@@ -67,16 +66,16 @@ class RewardNormalizer:
         return std if std > 1e-6 * abs(mean) else abs(mean) or 1.0
 
     def learn(
-        self, rewards: np.ndarray, ended: np.ndarray, valid: np.ndarray, returns: np.ndarray
+        self, rewards: np.ndarray, starts: np.ndarray, valid: np.ndarray, returns: np.ndarray
     ) -> np.ndarray:
         """`returns` [N] are those of the open episodes, and are updated. The rest are [T, N]."""
-        config = self._config
-        if config.sign_rewards:
+        settings = self._settings
+        if settings.sign_rewards:
             rewards = np.sign(rewards)
-        if not config.normalize_reward:
+        if not settings.normalize_reward:
             return rewards
-        _learn_returns(self.moments, rewards, ended, valid, returns, config.gamma)
-        bound = config.reward_clip or math.inf
+        _learn_returns(self.moments, rewards, starts, valid, returns, settings.gamma)
+        bound = settings.reward_clip or math.inf
         return np.asarray(np.clip(rewards / self.scale, -bound, bound))
 
     def state_dict(self) -> State:
@@ -121,15 +120,15 @@ def _learn(
 def _learn_returns(
     moments: np.ndarray,
     rewards: np.ndarray,
-    ended: np.ndarray,
+    starts: np.ndarray,
     valid: np.ndarray,
     returns: np.ndarray,
     gamma: float,
 ) -> None:
     for t in range(len(rewards)):
         for n in range(len(returns)):
+            if starts[t, n]:
+                returns[n] = 0
             if valid[t, n]:
                 returns[n] = gamma * returns[n] + rewards[t, n]
                 _add(moments, 0, returns[n])
-            if ended[t, n]:
-                returns[n] = 0

@@ -48,7 +48,7 @@ def distinct(
     """The distinct windows of an int32 `grid` [B, H, W], and each window's number among them."""
     rows, columns = (grid.shape[1] - height) // down + 1, (grid.shape[2] - width) // across + 1
     numbers = np.empty((len(grid), rows, columns), np.int32)
-    found = np.empty((numbers.size + 1, height * width), np.int32)
+    unique = np.empty((numbers.size + 1, height * width), np.int32)
     bits = int(np.log2(numbers.size)) + 2
     slots = np.full(1 << bits, -1, np.int32)  # a hash table with linear probing
     count, changed = 0, np.ones(grid.shape[2], np.int32)
@@ -71,16 +71,16 @@ def distinct(
                 for y in range(height):
                     for x in range(width):
                         value = grid[b, row * down + y, left + np.uint64(x)]
-                        found[count, y * width + x] = value
+                        unique[count, y * width + x] = value
                         code = (code + np.uint64(value)) * np.uint64(0x9E3779B97F4A7C15)
                 slot = np.int64(code >> np.uint64(64 - bits))
-                while slots[slot] >= 0 and not _equal(found, slots[slot], count):
+                while slots[slot] >= 0 and not _equal(unique, slots[slot], count):
                     slot = (slot + 1) & (len(slots) - 1)
                 if slots[slot] < 0:
                     slots[slot] = count
                     count += 1
                 numbers[b, row, column] = slots[slot]
-    return found[:count], numbers
+    return unique[:count], numbers
 
 
 @kernel
@@ -94,15 +94,15 @@ def _equal(table: np.ndarray, first: int, second: int) -> bool:
 @kernel
 def distinct_by_column(grid: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Each column's distinct values, end to end; where each column's begin; each cell's number."""
-    found, numbers = np.empty(grid.size, np.int32), np.empty_like(grid)
+    unique, numbers = np.empty(grid.size, np.int32), np.empty_like(grid)
     edges, latest = np.zeros(grid.shape[1] + 1, np.int64), np.full(grid.max() + 1, -1)
     count = 0
     for column in range(grid.shape[1]):
         for row in range(len(grid)):
             value = grid[row, column]
             if latest[value] < edges[column]:
-                latest[value], found[count] = count, value
+                latest[value], unique[count] = count, value
                 count += 1
             numbers[row, column] = latest[value]
         edges[column + 1] = count
-    return found[:count], edges, numbers
+    return unique[:count], edges, numbers

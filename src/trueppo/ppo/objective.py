@@ -1,94 +1,61 @@
 """PPO's loss on one minibatch, in torch."""
 
 import dataclasses
-from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from trueppo import maths
-from trueppo.config import Config
-from trueppo.engines.protocol import STATISTICS, Epoch
-from trueppo.errors import ConfigError
-from trueppo.networks.encoders import Tensors
+from trueppo.networks.actor_critic import Outputs
+from trueppo.ppo.parts import Parts
+from trueppo.ppo.rollout import Epoch, Minibatch
+from trueppo.ppo.settings import UpdateSettings
 
 
 @dataclasses.dataclass(frozen=True)
-class Minibatch:
-    """The first argument of `extra_loss`. Every tensor starts with the axis B."""
+class Objective:
+    settings: UpdateSettings
+    parts: Parts
 
-    obs: Tensors
-    actions: Tensors
-    old_logp: Tensor
-    old_values: Tensor
-    advantages: Tensor
-    targets: Tensor
-
-
-@dataclasses.dataclass(frozen=True)
-class Outputs:
-    """The second argument of `extra_loss`: what the network makes of the minibatch now."""
-
-    logp: Tensor
-    entropy: Tensor
-    values: Tensor
-    logits: Tensor
-    mean: Tensor
-    features: Tensor
-
-
-ExtraLoss = Callable[[Minibatch, Outputs], Any]
-
-
-def ppo_loss(
-    batch: Minibatch, outputs: Outputs, epoch: Epoch, config: Config, extra: ExtraLoss | None
-) -> tuple[Tensor, Tensor]:
-    """The loss of `epoch.part`, and a row of STATISTICS that still lacks the gradient's norm."""
-    advantages = batch.advantages
-    if config.normalize_advantages == "minibatch":
-        advantages = maths.normalize_advantages(
-            advantages=advantages,
-            epsilon=config.advantage_epsilon,
-            unbiased=config.advantage_std == "unbiased",
-        )
-    found = {
-        "policy_loss": maths.policy_loss(
-            logp=outputs.logp,
-            old_logp=batch.old_logp,
-            advantages=advantages,
-            clip=epoch.clip,
-            dual_clip=config.dual_clip,
-        ),
-        "value_loss": maths.value_loss(
+    def loss(
+        self, batch: Minibatch, outputs: Outputs, epoch: Epoch
+    ) -> tuple[Tensor, dict[str, Tensor]]:
+        """The loss of `epoch.half`, and the statistics of this minibatch."""
+        settings, advantages = self.settings, batch.advantages
+        logps: dict[str, Any] = {"logp": outputs.logp, "old_logp": batch.old_logp}
+        if settings.normalize_advantages == "minibatch":
+            advantages = standardized(advantages, settings)
+        if self.parts.policy_loss:
+            policy = self.parts.surrogate(
+                dataclasses.replace(batch, advantages=advantages), outputs
+            )
+        else:
+            policy = maths.policy_loss(
+                **logps, advantages=advantages, clip=epoch.clip, dual_clip=settings.dual_clip
+            )
+        value = maths.value_loss(
             values=outputs.values,
             old_values=batch.old_values,
             targets=batch.targets,
-            value_clip=config.value_clip,
-            value_clip_mode=config.value_clip_mode,
-        ),
-        "entropy": outputs.entropy.mean(),
-    }
-    terms = [] if epoch.part == "policy" else [config.value_coef * found["value_loss"]]
-    if epoch.part != "value":
-        terms.append(found["policy_loss"] - config.entropy_coef * found["entropy"])
-    if extra is not None:
-        found["extra_loss"] = _one_number(extra(batch, outputs))
-        terms.append(found["extra_loss"])
+            value_clip=settings.value_clip,
+            value_clip_mode=settings.value_clip_mode,
+        )
+        entropy = outputs.entropy.mean()
+        extras = self.parts.extras(batch, outputs) if self.parts.extra_loss else {}
+        terms = [] if epoch.half == "policy" else [settings.value_coef * value]
+        terms += [] if epoch.half == "value" else [policy - settings.entropy_coef * entropy]
+        terms += [extras["extra_loss"]] if extras else []
 
-    with torch.no_grad():
-        pair = {"logp": outputs.logp, "old_logp": batch.old_logp}
-        change = (outputs.logp - batch.old_logp).expm1()
-        found["approx_kl"] = maths.approx_kl(**pair, estimator=config.kl_estimator)
-        found["clip_fraction"] = maths.clip_fraction(**pair, clip=epoch.clip)
-        found["mean_ratio"], found["ratio_error"] = 1 + change.mean(), change.abs().max()
-        zero = change.new_zeros(())
-        row = torch.stack([found.get(name, zero) for name in STATISTICS])
-    return sum(terms[1:], terms[0]), row
+        statistics = {"policy_loss": policy, "value_loss": value, "entropy": entropy}
+        with torch.no_grad():
+            change = (outputs.logp - batch.old_logp).expm1()
+            statistics["approx_kl"] = maths.approx_kl(**logps, estimator=settings.kl_estimator)
+            statistics["clip_fraction"] = maths.clip_fraction(**logps, clip=epoch.clip)
+            statistics |= {"mean_ratio": 1 + change.mean(), "ratio_error": change.abs().max()}
+        return sum(terms[1:], terms[0]), statistics | extras
 
 
-def _one_number(loss: Any) -> Tensor:
-    if not isinstance(loss, Tensor) or loss.numel() != 1:
-        found = f"shape {tuple(loss.shape)}" if isinstance(loss, Tensor) else type(loss).__name__
-        raise ConfigError(f"extra_loss returned {found}. Return one number as a tensor: a mean.")
-    return loss.reshape(()).float()
+def standardized(advantages: Any, settings: UpdateSettings) -> Any:
+    epsilon, unbiased = settings.advantage_epsilon, settings.advantage_std == "unbiased"
+    return maths.normalize_advantages(advantages=advantages, epsilon=epsilon, unbiased=unbiased)

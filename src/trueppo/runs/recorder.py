@@ -1,4 +1,4 @@
-"""The one writer of a run folder."""
+"""A run's checkpoints, and its status in `info.json`."""
 
 import contextlib
 import dataclasses
@@ -10,57 +10,78 @@ from typing import Any
 
 from trueppo.errors import Error
 from trueppo.runs import folder
-from trueppo.runs.logs import Logs, passes
+from trueppo.runs.sinks import Sink, passes
 from trueppo.system import machine, storage
 from trueppo.system.storage import State
 from trueppo.training.agent import Agent
+from trueppo.training.assembly import state_of
 from trueppo.training.trainer import Trainer
 
 
+class Clocks:
+    """Seconds over all of a run's starts."""
+
+    def __init__(self, training_s: float = 0.0, total_s: float = 0.0) -> None:
+        self.training_s, self._zero = training_s, time.monotonic() - total_s
+
+    @property
+    def total_s(self) -> float:
+        return time.monotonic() - self._zero
+
+
+@dataclasses.dataclass
 class Recorder:
-    def __init__(self, path: Path, trainer: Trainer, agent: Agent, info: dict[str, Any]) -> None:
-        self.path, self._trainer, self._agent, self._info = path, trainer, agent, info
-        self.logs = Logs(path, trainer.config)
-        self.latest_is_good = True
-        self._saved_at = time.monotonic()
-        self._saved_step = trainer.collector.global_step
+    path: Path
+    trainer: Trainer
+    agent: Agent
+    sinks: list[Sink]
+    clocks: Clocks
+    info: dict[str, Any]
+    latest_is_good: bool = True  # else the next checkpoint must not push out the previous one
+
+    def __post_init__(self) -> None:
+        self._saved_at, self._saved_step = time.monotonic(), self.trainer.progress.global_step
 
     def checkpoint_is_due(self) -> bool:
-        config, step = self._trainer.config, self._trainer.collector.global_step
+        config, step = self.trainer.config, self.trainer.progress.global_step
         waited = time.monotonic() - self._saved_at >= (config.checkpoint_every_s or math.inf)
         return waited or passes(config.checkpoint_every, self._saved_step, step)
 
-    def checkpoint(self, run_state: State) -> None:
+    def save(self, status: str) -> None:
         state = {
-            "run": run_state,
-            "machine": fingerprint(self._trainer),
-            "logs": self.logs.state_dict(),  # synced first, so that they never lag a checkpoint
-            "trainer": self._trainer.state_dict(),
+            "run": {"training_s": self.clocks.training_s, "total_s": self.clocks.total_s},
+            "machine": fingerprint(self.trainer),
+            "logs": self._sync_sinks(),  # first, so that no log lags behind a checkpoint
+            "trainer": state_of(self.trainer),
         }
         folder.write_checkpoint(self.path, state, self.latest_is_good)
+        self.agent.save(self.path / folder.AGENT)
+        self._saved_at, self._saved_step = time.monotonic(), self.trainer.progress.global_step
         self.latest_is_good = True
-        self._agent.save(self.path / folder.AGENT)
-        self._saved_at, self._saved_step = time.monotonic(), self._trainer.collector.global_step
+        self.set_status(status)
+
+    def _sync_sinks(self) -> State:
+        return {key: value for sink in self.sinks for key, value in sink.state_dict().items()}
 
     def set_status(self, status: str, **fields: Any) -> None:
-        trainer = self._trainer
-        self._info |= {
+        self.info |= {
             "status": status,
             "global_step": self._saved_step,
             **fields,
-            **dataclasses.asdict(trainer.choice),
-            "workers": trainer.envs.workers,
+            "training_time_h": self.clocks.training_s / 3600,
+            "total_time_h": self.clocks.total_s / 3600,
+            **dataclasses.asdict(self.trainer.learner.choice),
+            "workers": self.trainer.collector.envs.workers,
             "versions": machine.versions(),
             "hardware": machine.hardware(),
         }
-        folder.write_info(self.path, self._info)
+        folder.write_info(self.path, self.info)
 
-    def fail(self, error: BaseException) -> None:
+    def fail(self, status: str, error: BaseException) -> None:
         with contextlib.suppress(Error):  # the disk may be the cause
-            self.logs.flush()
+            self._sync_sinks()
         with contextlib.suppress(Error):
-            interrupted = isinstance(error, KeyboardInterrupt)
-            self.set_status("paused" if interrupted else "failed", error=str(error)[-2000:])
+            self.set_status(status, error=str(error)[-2000:])
 
 
 def new_info(env_name: str, seed: int | None, init_from: Path | None) -> dict[str, Any]:
@@ -78,7 +99,7 @@ def new_info(env_name: str, seed: int | None, init_from: Path | None) -> dict[st
 def fingerprint(trainer: Trainer) -> State:
     """What decides the last bits of a result."""
     versions = {k: v for k, v in machine.versions().items() if k not in ("trueppo", "python")}
-    choice = {k: v for k, v in vars(trainer.choice).items() if k != "engine_reason"}
+    choice = {k: v for k, v in vars(trainer.learner.choice).items() if k != "engine_reason"}
     return {**choice, "cpu": machine.cpu_name(), "cpu_features": machine.cpu_features(), **versions}
 
 

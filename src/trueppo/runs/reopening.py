@@ -7,12 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from trueppo.config import Config
-from trueppo.config.settings import CHANGEABLE_ON_RESUME, CODE_SETTINGS, overlay
+from trueppo.config.settings import CHANGEABLE_ON_RESUME, PARTS, overlay
 from trueppo.envs.source import EnvLike, EnvSource, resolve, resolve_stored
 from trueppo.errors import ConfigError, Error, FileError
 from trueppo.runs import folder, recorder
 from trueppo.system import machine, usercode
 from trueppo.system.storage import State
+from trueppo.training import assembly
 from trueppo.training.trainer import Trainer
 
 log = logging.getLogger(__name__)
@@ -28,7 +29,7 @@ def recipe(path: Path, env: EnvLike | None, changes: Mapping[str, Any]) -> tuple
         )
     env_name, config = folder.read_config(path)
     config = config.replace(**changes)
-    for name in CODE_SETTINGS:
+    for name in PARTS:
         if usercode.is_placeholder(getattr(config, name)):
             raise ConfigError(
                 f"The run's {name} was the Python object {getattr(config, name)}, which a file "
@@ -51,8 +52,8 @@ def settings_for(
         "engine": then["engine"] == "torch" or not {"device", "precision"} & changed,
         "device": then["device"] == "cpu",
     }
-    kept = {k: then[k] for k, can in possible.items() if can and getattr(config, k) == "auto"}
-    return source, config, kept
+    earlier = {k: then[k] for k, can in possible.items() if can and getattr(config, k) == "auto"}
+    return source, config, earlier
 
 
 def restore(trainer: Trainer, state: State, path: Path) -> None:
@@ -60,11 +61,11 @@ def restore(trainer: Trainer, state: State, path: Path) -> None:
     if len(state["trainer"]["envs"]) != trainer.config.num_envs:
         raise _misfit(path, f"it has {len(state['trainer']['envs'])} environments")
     try:
-        trainer.load_state_dict(state["trainer"])
+        assembly.restore_learning(trainer, state["trainer"])
     except (KeyError, ValueError, TypeError, RuntimeError) as error:
         raise _misfit(path, str(error)) from None
-    fresh = trainer.load_episodes(state["trainer"], changed)
-    if not trainer.is_finished:
+    fresh = assembly.restore_episodes(trainer, state["trainer"], changed)
+    if not trainer.progress.is_finished:
         for reason, count in collections.Counter(fresh.values()).items():
             log.warning(
                 f"This resume is not exact: {count} of {trainer.config.num_envs} environments "

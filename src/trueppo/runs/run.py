@@ -1,8 +1,9 @@
-"""A trainer with its environments, its evaluations and, if wanted, its run folder."""
+"""A trainer with its environments, its sinks and, if wanted, its run folder."""
 
 import contextlib
 import dataclasses
 import logging
+import math
 import os
 import secrets
 import time
@@ -12,35 +13,32 @@ from types import MappingProxyType
 from typing import Any, Self
 
 from trueppo.config import Config
-from trueppo.diagnosis.training.live import Watch
 from trueppo.envs.build import build_envs
 from trueppo.envs.contract import EnvHandle
 from trueppo.envs.source import EnvLike, EnvSource, resolve
 from trueppo.errors import ConfigError, Interrupted
-from trueppo.runs import folder, recorder, reopening
-from trueppo.runs.logs import passes
-from trueppo.runs.reading import own
-from trueppo.runs.reading.history import History
+from trueppo.runs import folder, reopening
+from trueppo.runs.recorder import Clocks, Recorder, new_info
 from trueppo.runs.signals import StopRequest
+from trueppo.runs.sinks import Sink
+from trueppo.runs.sinks.evaluations import Evaluations
+from trueppo.runs.sinks.events import Events
+from trueppo.runs.sinks.tables import Tables
 from trueppo.system import storage
 from trueppo.training.agent import Agent, load_weights
-from trueppo.training.evaluation import Evaluation, evaluate_model
+from trueppo.training.assembly import build_trainer
+from trueppo.training.evaluation import Evaluation
+from trueppo.training.metrics import own_column
+from trueppo.training.progress import Iteration
+from trueppo.training.settings import env_settings
 from trueppo.training.streams import Streams
-from trueppo.training.trainer import Iteration, Trainer
 
-log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 PathLike = str | os.PathLike[str]
 
 
-class Run:
-    """Iterate it to train. Leaving its `with` block early saves it and leaves it paused.
-
-    `env` is an id, a factory or a Gymnasium vector environment. Without `out` nothing is
-    written. `init_from` names an agent whose weights and normalisers to start from.
-    """
-
-    _recorder: recorder.Recorder | None
-    _watch: Watch
+class PlainRun:
+    """`trueppo.Run` without its live checks, which `diagnosis` adds as one more sink."""
 
     def __init__(
         self,
@@ -50,24 +48,21 @@ class Run:
         *,
         init_from: PathLike | None = None,
     ) -> None:
-        source = resolve(env)
-        self.path = None if out is None else Path(out).expanduser()
-        if self.path is not None:
-            folder.refuse_overwrite(self.path)
+        source, clocks = resolve(env), Clocks()
+        self.path = path = None if out is None else Path(out).expanduser()
+        if path is not None:
+            folder.refuse_overwrite(path)
         with contextlib.ExitStack() as self._resources:
-            self._build(source, _completed(config or Config.from_preset(source.preset), source))
+            self._build(source, config or Config.from_preset(source.preset), {})
             file = None if init_from is None else folder.agent_file(init_from)
             if file is not None:
                 load_weights(self._trainer.model, storage.read_state(file, "agent"), file)
-            precision = self._trainer.choice.precision
-            self._watch = Watch(History(source.name, {}, {}, {}, self.config, precision, not file))
-            if self.path is not None:
-                self._resources.callback(folder.lock(self.path).release)
-                folder.refuse_overwrite(self.path)  # again, now that no other can write
-                info = recorder.new_info(source.name, self.config.seed, file)
-                self._recorder = recorder.Recorder(self.path, self._trainer, self.agent, info)
-                with folder.starting(self.path):
-                    folder.write_config(self.path, source.name, self.config)
+            self._attach(new_info(source.name, self.config.seed, file), clocks)
+            if path is not None:
+                self._resources.callback(folder.lock(path).release)
+                folder.refuse_overwrite(path)  # again, now that no other can write
+                with folder.starting(path):
+                    folder.write_config(path, source.name, self.config)
                     self._save("running")
             self._resources = self._resources.pop_all()
 
@@ -75,7 +70,7 @@ class Run:
     def open(cls, path: PathLike, *, env: EnvLike | None = None, **settings: Any) -> Self:
         """Go on from a run folder's checkpoint.
 
-        Hand in again what a file cannot hold: `env`, `encoder`, `extra_loss`, `env_kwargs`.
+        Hand in again what a file cannot hold: `env`, `env_kwargs`, and parts such as `encoder`.
         `stop_at` and the machine settings may be given too.
         """
         self = cls.__new__(cls)
@@ -85,50 +80,68 @@ class Run:
             self._resources.callback(folder.lock(path).release)
             info = folder.read_info(path)
             state, latest_is_good = folder.read_checkpoint(path)
-            source, config, running = reopening.settings_for(path, state, env, settings)
-            self._build(source, _completed(config, source), running)
+            clocks = Clocks(state["run"]["training_s"], state["run"]["total_s"])
+            self._build(*reopening.settings_for(path, state, env, settings))
             reopening.restore(self._trainer, state, path)
-            self._training_s, self._total_s = state["run"]["training_s"], state["run"]["total_s"]
-            self._best = state["run"]["best"]
-            self._recorder = recorder.Recorder(path, self._trainer, self.agent, info)
-            self._recorder.latest_is_good = latest_is_good
-            self._recorder.logs.load_state_dict(state["logs"])
-            self._watch = Watch(own.so_far(path, info), state["run"].get("warned", ()))
-            self._was_done = info.get("status") == "done" and self._trainer.is_finished
-            if not self._was_done:
+            self._attach(info, clocks, latest_is_good)
+            for sink in self._sinks:
+                sink.load_state_dict(state["run"] | state["logs"])  # older ones wrote to both
+            self._was_done = info.get("status") == "done" and self._trainer.progress.is_finished
+            if self._recorder is not None and not self._was_done:
                 self._recorder.set_status("running", error=None)
             self._resources = self._resources.pop_all()
         return self
 
-    def _build(
-        self, source: EnvSource, config: Config, running: dict[str, Any] | None = None
-    ) -> None:
-        self._started_at = time.monotonic()
-        self._source, self.config, self._streams = source, config, Streams.of(config.seed)
-        envs = build_envs(source, config, self._streams.envs)
+    def _build(self, source: EnvSource, config: Config, earlier_choice: dict[str, Any]) -> None:
+        self._source, self.config = source, (config := _completed(config, source))
+        envs = build_envs(source, env_settings(config), Streams.of(config.seed).envs)
         self._resources.callback(envs.close)
-        self._trainer = Trainer(envs, config, self._streams, running)
-        self.envs = EnvHandle(envs)
-        self.agent = Agent(self._trainer.model, source)
-        self.evaluation: Evaluation | None = None  # the latest
-        self.status = "running"
-        self._recorder = None
-        self._stop = StopRequest()
-        self._training_s = self._total_s = 0.0
-        self._best: float | None = None
-        self._was_done = False
-        choice = self._trainer.choice
-        log.info(
+        self._trainer = build_trainer(envs, config, earlier_choice)
+        self.envs, self.agent = EnvHandle(envs), Agent(self._trainer.model, config, source)
+        self.status, self._was_done, self._stop = "running", False, StopRequest()
+        self._row: dict[str, float] = {}
+        self._unheard: Iteration | None = None  # by the sinks that wait for the loop's body
+        choice = self._trainer.learner.choice
+        logger.info(
             f"{source.short_name}, seed {config.seed}: {choice.engine} engine "
             f"({choice.engine_reason}), {choice.device}, {choice.precision}, threads "
             f"{choice.threads}, workers {envs.workers}."
         )
         for note in self._trainer.model.notes():
-            log.warning(note)
+            logger.warning(note)
+
+    def _attach(self, info: dict[str, Any], clocks: Clocks, latest_is_good: bool = True) -> None:
+        path, trainer, self._clocks = self.path, self._trainer, clocks
+        events = None if path is None else Events(path, self.config, trainer.learner)
+        self._evaluations = Evaluations(self.agent, self._source, path, events)
+        self._sinks = [*self._more_sinks(info), self._evaluations]
+        self._recorder: Recorder | None = None
+        if path is not None and events is not None:
+            self._sinks += [Tables(path), events]
+            self._recorder = Recorder(path, trainer, self.agent, self._sinks, clocks, info)
+            self._recorder.latest_is_good = latest_is_good
+
+    def _more_sinks(self, info: dict[str, Any]) -> list[Sink]:
+        return []
 
     @property
     def global_step(self) -> int:
-        return self._trainer.collector.global_step
+        return self._trainer.progress.global_step
+
+    @property
+    def evaluation(self) -> Evaluation | None:
+        """The latest."""
+        return self._evaluations.latest
+
+    def log(self, /, **values: float) -> None:
+        """Add columns to the current row of progress.csv, from the loop's body or from a part."""
+        if self.status != "running":
+            raise ConfigError("The run is closed. Call run.log inside `for iteration in run`.")
+        for name, value in values.items():
+            number = value.item() if math.prod(getattr(value, "shape", [2])) == 1 else value  # type: ignore[attr-defined]
+            if not isinstance(number, int | float):
+                raise ConfigError(f"run.log got {value!r:.60} as {name}. Give one number: a mean.")
+            self._row[own_column(name, "run.log")] = float(number)
 
     def __enter__(self) -> Self:
         if self._recorder is not None and self.status == "running":
@@ -145,7 +158,7 @@ class Run:
         if self.status == "running":
             with self._guarded():
                 # Saving comes first, so that it holds what the user's loop body changed.
-                if self._trainer.is_finished:
+                if self._trainer.progress.is_finished:
                     self._finish()
                 elif self._stop.made or self.global_step >= (self.config.stop_at or 2**63):
                     self._save("paused")
@@ -165,80 +178,53 @@ class Run:
         """Save, unless the run has failed, and release the environments and the folder."""
         if self.status == "running":
             with self._guarded():
-                self._finish() if self._trainer.is_finished else self._save("paused")
+                self._finish() if self._trainer.progress.is_finished else self._save("paused")
 
     @contextlib.contextmanager
     def _guarded(self) -> Iterator[None]:
+        """Takes over from the user's loop body. Any failure from here on closes the run."""
         try:
             with self._stop if self._recorder is not None else contextlib.nullcontext():
+                if self._unheard is not None:
+                    self._tell(self._unheard, after_body=True)
+                    self._unheard, self._row = None, {}
                 yield
         except BaseException as error:  # half an iteration must never be saved
             self.status = "paused" if isinstance(error, KeyboardInterrupt) else "failed"
             if self._recorder is not None:
-                self._recorder.fail(error)
+                self._recorder.fail(self.status, error)
             raise
         finally:
             if self.status != "running":
                 self._resources.close()
 
     def _iterate(self) -> Iteration:
-        before, started_at = self.global_step, time.monotonic()
-        iteration = next(self._trainer)
-        self._training_s += time.monotonic() - started_at
-        row = {**iteration.metrics, "elapsed_s": round(self._elapsed_s(), 4)}
-        iteration = dataclasses.replace(iteration, metrics=MappingProxyType(row))
-        if self._recorder is not None:
-            self._recorder.logs.add_iteration(iteration, before, self._trainer.model)
-        if self.config.live_diagnosis:
-            vitals = self._watch.add(iteration, self._trainer.model)
-            if vitals is not None and self._recorder is not None:
-                self._recorder.logs.add_vitals(vitals)
-        if passes(self.config.eval_every, before, self.global_step):
-            result = self._evaluate()
-            is_best = self._best is None or result.mean > self._best
-            self._best = result.mean if is_best else self._best
-            if self._recorder is not None:
-                self._recorder.logs.add_evaluation(self.global_step, result)
-                if is_best:
-                    self.agent.save(self._recorder.path / folder.BEST)
-        return iteration
+        started_at = time.monotonic()
+        iteration = self._trainer.step()
+        self._clocks.training_s += time.monotonic() - started_at
+        self._row = {**iteration.metrics, "elapsed_s": round(self._clocks.total_s, 4), **self._row}
+        self._unheard = dataclasses.replace(iteration, metrics=MappingProxyType(self._row))
+        self._tell(self._unheard, after_body=False)
+        return self._unheard
 
-    def _evaluate(self) -> Evaluation:
-        config = self.config
-        self.evaluation = evaluate_model(
-            self._trainer.model,
-            self._source,
-            config.eval_episodes,
-            config.eval_deterministic,
-            self._streams,
-            {**config.env_kwargs, **(config.eval_env_kwargs or {})},
-        )
-        return self.evaluation
+    def _tell(self, iteration: Iteration, after_body: bool) -> None:
+        for sink in self._sinks:
+            if sink.hears_after_body == after_body:
+                sink.hear(iteration)
 
     def _finish(self) -> None:
         if not self._was_done:
             self._save("running")
-            self._trainer.envs.close()  # the evaluation may need what they hold
-            score = self._evaluate().mean if self.config.eval_episodes else None
+            self._trainer.collector.envs.close()  # the evaluation may need what they hold
+            score = self._evaluations.evaluate().mean if self.config.eval_episodes else None
             if self._recorder is not None:
-                self._recorder.set_status("done", eval_mean_reward=score, **self._hours())
+                self._recorder.set_status("done", eval_mean_reward=score)
         self.status = "done"
 
     def _save(self, status: str) -> None:
         if self._recorder is not None:
-            clocks = {"training_s": self._training_s, "total_s": self._elapsed_s()}
-            self._recorder.checkpoint({**clocks, "best": self._best, "warned": self._watch.warned})
-            self._recorder.set_status(status, **self._hours())
+            self._recorder.save(status)
         self.status = status
-
-    def _elapsed_s(self) -> float:
-        return self._total_s + time.monotonic() - self._started_at
-
-    def _hours(self) -> dict[str, float]:
-        return {
-            "training_time_h": self._training_s / 3600,
-            "total_time_h": self._elapsed_s() / 3600,
-        }
 
 
 def _completed(config: Config, source: EnvSource) -> Config:

@@ -8,7 +8,6 @@ import gc
 import math
 import os
 import platform
-import sys
 from importlib import metadata
 from pathlib import Path
 
@@ -38,11 +37,6 @@ def share(count: int) -> dict[str, str]:
     """Environment variables that keep a process, and its libraries, to so many cores."""
     names = (_CORES, "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "OPENCV_FOR_THREADS_NUM")
     return dict.fromkeys(names, str(count))
-
-
-def import_path() -> dict[str, str]:
-    """The environment variable that lets another process import what this one can."""
-    return {"PYTHONPATH": os.pathsep.join(str(Path(entry).absolute()) for entry in sys.path)}
 
 
 def tune_process() -> None:

@@ -26,17 +26,13 @@ def read_text(path: Path, limit_mb: int) -> str:
     """Read UTF-8, UTF-16 or Windows-1252, with any line ending."""
     try:
         if path.stat().st_size > limit_mb << 20:
-            raise FileError(
-                f"{path} is over {limit_mb} MB, the limit for its kind. Check the path."
-            )
+            raise FileError(f"{path} is over its limit of {limit_mb} MB. Check the path.")
         with path.open("rb") as file:
             data = file.read(limit_mb << 20)
     except OSError as error:
         raise FileError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
-    encoding = chardet.detect(data, max_bytes=len(data) + 1, include_encodings=_ENCODINGS)[
-        "encoding"
-    ]
-    text = io.TextIOWrapper(io.BytesIO(data), encoding or "utf-8", "replace").read()
+    detected = chardet.detect(data, max_bytes=len(data) + 1, include_encodings=_ENCODINGS)
+    text = io.TextIOWrapper(io.BytesIO(data), detected["encoding"] or "utf-8", "replace").read()
     if "\0" in text:
         raise FileError(f"{path} is not a text file. Check the path, or save it as UTF-8 text.")
     return text
@@ -103,6 +99,14 @@ def encode_state(kind: str, state: State) -> bytes:
         "crc32": _checksum(tree, tensors),
     }
     return safetensors.numpy.save(tensors, header)
+
+
+def is_storable(value: Any) -> bool:
+    try:
+        encode_state("probe", {"value": value})
+    except Exception:  # safetensors and json each have errors of their own
+        return False
+    return True
 
 
 def read_state(path: Path, kind: str) -> State:

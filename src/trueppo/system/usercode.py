@@ -2,6 +2,7 @@
 
 import importlib
 import importlib.util
+import operator
 import sys
 import zlib
 from pathlib import Path
@@ -9,6 +10,8 @@ from types import ModuleType
 from typing import Any
 
 from trueppo.errors import ConfigError, suggest
+
+LOST_ARGUMENT = "<Python object>"  # what a file holds in place of such a value of env_kwargs
 
 
 def names_code(name: str) -> bool:
@@ -36,10 +39,13 @@ def import_object(name: str) -> Any:
     if not source or not attribute:
         raise ConfigError(f"{name!r} names no object. Write it as path/to/file.py:Name.")
     module = _import_file(Path(source)) if source.endswith(".py") else import_module(source)
-    if not hasattr(module, attribute):
+    try:
+        return operator.attrgetter(attribute)(module)
+    except AttributeError:
         public = [key for key, value in vars(module).items() if callable(value)]
-        raise ConfigError(f"{source} defines no {attribute!r}. {suggest(attribute, public)}")
-    return getattr(module, attribute)
+        raise ConfigError(
+            f"{source} defines no {attribute!r}. {suggest(attribute, public)}"
+        ) from None
 
 
 def import_module(name: str) -> ModuleType:

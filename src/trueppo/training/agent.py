@@ -1,42 +1,68 @@
 """A trained agent: raw observations in, valid actions out; and its one file."""
 
+import dataclasses
 import logging
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
+import torch
 
 from trueppo.config import Config
-from trueppo.config.settings import BUILT_IN_ENCODERS, to_stored
+from trueppo.config.settings import NETWORK_PARTS, PARTS, to_stored
+from trueppo.engines.protocol import Engine
 from trueppo.envs import source
-from trueppo.envs.contract import MASK_NAME
-from trueppo.envs.spaces import tree
-from trueppo.envs.spaces.actions import ActionLayout
-from trueppo.envs.spaces.observations import MASK, Arrays, BadValue, ObservationLayout
+from trueppo.envs.spaces import given, tree
+from trueppo.envs.spaces.observations import MASK, Arrays, BadValue
+from trueppo.envs.vector.batch import layouts_of
 from trueppo.errors import ConfigError, Error, FileError
+from trueppo.networks.actor_critic import Outputs
+from trueppo.networks.heads import draw_noise
 from trueppo.networks.model import Model, torch_threads
+from trueppo.networks.settings import NetworkSettings
 from trueppo.system import storage, usercode
 from trueppo.system.storage import State
+from trueppo.training.choice import build_engine, choose
+from trueppo.training.settings import env_settings, imported_parts, select
 
 log = logging.getLogger(__name__)
+
+
+class Player(NamedTuple):
+    """A model that acts and does not learn."""
+
+    model: Model
+    engine: Engine
+
+    def act(
+        self, obs: Arrays, memory: np.ndarray, random: np.random.Generator | None
+    ) -> tuple[Arrays, np.ndarray]:
+        """Flat actions, sampled if there is a generator; and the next memory."""
+        noise = None if random is None else draw_noise(random, self.model.actions, len(memory))
+        decision = self.engine.act(self.model.normalized(obs), memory, noise)
+        return decision.actions, decision.memory
 
 
 class Agent:
     """Get one from `trueppo.load`, or as a run's `agent`."""
 
-    def __init__(self, model: Model, env: str | source.EnvSource) -> None:
-        self._model, self._env = model, env
+    def __init__(self, model: Model, config: Config, env: str | source.EnvSource) -> None:
+        self._model, self._config, self._env = model, config, env
         self._env_name = env if isinstance(env, str) else env.name
+        self._player: Player | None = None
         self._random = np.random.default_rng()
         self._warned_of_mask = False
         self.reset()
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_player": None}  # a copy's engine must read the copy's weights
+
     @property
     def config(self) -> Config:
-        return self._model.config
+        return self._config
 
     @property
     def observation_space(self) -> gym.Space[Any]:
@@ -55,11 +81,11 @@ class Agent:
     def act(self, observation: Any, deterministic: bool = False, *, mask: Any = None) -> Any:
         """An action in the action space; for a batch of observations, a batch of them."""
         model = self._model
-        obs, memory, is_batch = self._read(observation)
-        if model.actions.options:
-            self._add_mask(obs, observation, mask, is_batch)
+        obs, memory, is_batch = self._read(observation, mask, needs_mask=True)
         with torch_threads(1):
-            actions, memory = model.decide(obs, memory, None if deterministic else self._random)
+            actions, memory = player_of(self).act(
+                obs, memory, None if deterministic else self._random
+            )
         if memory.size or model.observations.stack > 1:
             self._carried = (obs, memory)
         return model.actions.decode_batch(actions) if is_batch else model.actions.decode(actions)[0]
@@ -71,93 +97,86 @@ class Agent:
         """
         obs, memory, is_batch = self._read(observation)
         with torch_threads(1):
-            values = self._model.forward(obs, memory).values.cpu().numpy()
+            values = player_of(self).engine.values(self._model.normalized(obs), memory)
         values = values * self._model.reward_normalizer.scale
         return values if is_batch else float(values[0])
 
+    def outputs(self, observations: Any, actions: Any = None, mask: Any = None) -> Outputs:
+        """What a loss sees, with gradients, for observations and actions as `act` has them.
+
+        Without `actions`, `logp` is that of the likeliest ones. The memory stays as it is.
+        """
+        model = self._model
+        obs, memory, _ = self._read(observations, mask, needs_mask=True)
+        forward = model.network(model.tensors(model.normalized(obs)), model.tensors(memory))
+        if actions is None:
+            flat = {key: action.detach() for key, action in forward.policy.sample(None).items()}
+        else:
+            try:
+                flat = model.tensors(model.actions.encode(actions, len(memory)))
+            except (ValueError, TypeError, LookupError) as error:
+                raise ConfigError(
+                    f"These actions do not fit: {error}. Give one action of {self.action_space} "
+                    "for each observation."
+                ) from None
+        outputs: Outputs = forward.outputs(flat)
+        return outputs
+
+    def parameters(self) -> Iterator[torch.nn.Parameter]:
+        """The weights behind `outputs`. Changing them in place changes the agent."""
+        return iter(self._model.network.trainable())
+
     def make_env(self, env: source.EnvLike | None = None, **kwargs: Any) -> gym.Env[Any, Any]:
         """One environment as the agent trained on. Name `env` if it is code of your own."""
-        found, limit = source_of(self, env), self.config.max_episode_steps
-        made = found.make(self.config.replace(env_kwargs=env_kwargs_for(self, found)), **kwargs)
-        return gym.wrappers.TimeLimit(made, limit) if limit and not found.spec else made
+        origin, limit = source_of(self, env), self.config.max_episode_steps
+        settings = env_settings(self.config, env_kwargs=env_kwargs_for(self, origin))
+        made = origin.make(settings, **kwargs)
+        return gym.wrappers.TimeLimit(made, limit) if limit and not origin.spec else made
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the whole agent to one safetensors file."""
-        state = {**describe(self._model, self._env_name), **self._model.state_dict()}
+        state = {
+            "env": self._env_name,
+            "settings": to_stored(self.config),
+            "observation_space": tree.to_json(self.observation_space),
+            "action_space": tree.to_json(self.action_space),
+            "prestacked": self._model.observations.prestacked,
+            "masked": self._model.masked,
+            **self._model.state_dict(),
+        }
         storage.write_atomically(Path(path), storage.encode_state("agent", state))
 
-    def _read(self, observation: Any) -> tuple[Arrays, np.ndarray, bool]:
-        layout = self._model.observations
+    def _read(
+        self, observation: Any, mask: Any = None, needs_mask: bool = False
+    ) -> tuple[Arrays, np.ndarray, bool]:
+        """Flat, raw observations; the memory that goes with them; and whether it is a batch."""
+        model, (earlier, memory) = self._model, self._carried or (None, None)
         try:
-            columns, is_batch = _columns(layout, observation)
-            count = len(columns[0])
-            obs = {k: np.zeros((count, *s), dtype) for k, (s, dtype) in layout.shapes().items()}
-            memory = self._model.blank_memory(count)
-            if self._carried is not None:
-                before, memory = self._carried
-                if len(memory) != count:
-                    raise BadValue(
-                        f"this is a batch of {count}, but the agent remembers {len(memory)} "
-                        "episodes; call agent.reset() between the two"
-                    )
-                obs = {key: before[key].copy() for key in obs}
-            for i in range(count):
-                row = {key: array[i] for key, array in obs.items()}
-                for field, column in zip(layout.fields, columns, strict=True):
-                    layout.write_field(field, np.asarray(column[i]), row, self._carried is None)
-            layout.check_finite(obs)
+            obs, count, is_batch = given.observations(model.observations, observation, earlier)
+            if mask is None and model.masked:
+                mask = given.mask_in(observation)
+            if mask is not None and needs_mask and model.actions.options:
+                obs[MASK] = given.masks(model.actions, mask, count if is_batch else None)
         except BadValue as problem:
             raise ConfigError(
-                f"The agent cannot act: {problem}. Give observations as the environment does."
+                f"The agent cannot act: {problem}. Give observations and masks as the environment "
+                "does."
             ) from None
-        return obs, memory, is_batch
-
-    def _add_mask(self, obs: Arrays, observation: Any, mask: Any, is_batch: bool) -> None:
-        model, count = self._model, len(next(iter(obs.values())))
-        if mask is None and model.masked:
-            if isinstance(observation, Mapping):
-                mask = observation.get(MASK_NAME)
-            elif _is_list_of_dicts(observation) and MASK_NAME in observation[0]:
-                mask = [each[MASK_NAME] for each in observation]
-        if mask is None:
-            if model.masked and not self._warned_of_mask:
-                self._warned_of_mask = True
-                log.warning("This agent trained with action masks. Give act the mask, as mask=.")
-            return
-        obs[MASK] = np.empty((count, model.actions.options), bool)
-        try:
-            for i, row in enumerate(obs[MASK]):
-                model.actions.write_mask(_mask_row(mask, i, count) if is_batch else mask, row)
-        except BadValue as problem:
-            raise ConfigError(f"The agent cannot act: {problem}. Correct the mask.") from None
+        if mask is None and needs_mask and model.masked and not self._warned_of_mask:
+            self._warned_of_mask = True
+            log.warning("This agent trained with action masks. Give act the mask, as mask=.")
+        return obs, model.blank_memory(count) if memory is None else memory, is_batch
 
 
-def _is_list_of_dicts(value: Any) -> bool:
-    return isinstance(value, list) and bool(value) and isinstance(value[0], Mapping)
-
-
-def _columns(layout: ObservationLayout, observation: Any) -> tuple[list[Any], bool]:
-    """Each field's values with a batch axis, and whether the user gave a batch."""
-    if _is_list_of_dicts(observation) and isinstance(layout.space, gym.spaces.Dict):
-        return [[field.read(each) for each in observation] for field in layout.fields], True
-    pairs = [(field, field.read(observation)) for field in layout.fields]
-    if not all(value.ndim and value.shape[1:] == field.shape for field, value in pairs):
-        return [[value] for _, value in pairs], False
-    if len({len(value) for _, value in pairs}) > 1:
-        raise BadValue("the parts of the observation are batches of different lengths")
-    return [value for _, value in pairs], True
-
-
-def _mask_row(mask: Any, index: int, count: int) -> Any:
-    if isinstance(mask, Mapping):
-        return {key: _mask_row(part, index, count) for key, part in mask.items()}
-    if isinstance(mask, tuple) and np.ndim(mask[0]) > 1:
-        return tuple(_mask_row(part, index, count) for part in mask)
-    if mask is None or np.ndim(mask[0]) == 0:  # one mask for the whole batch
-        return mask
-    if len(mask) != count:
-        raise BadValue(f"there are {len(mask)} masks for {count} observations")
-    return mask[index]
+def player_of(agent: Agent) -> Player:
+    """It has the engine that the agent trains with, on one thread and in full precision."""
+    if agent._player is None:
+        model = agent._model
+        is_on_cpu = model.network.flat.is_cpu
+        choice = choose(model, agent.config, {"device": "cpu", "precision": "fp32", "threads": 1})
+        choice = choice if is_on_cpu else dataclasses.replace(choice, engine="torch")
+        agent._player = Player(model, build_engine(choice, model))
+    return agent._player
 
 
 def model_of(agent: Agent) -> Model:
@@ -179,42 +198,32 @@ def env_kwargs_for(
     return {**(agent.config.env_kwargs if same else {}), **(given or {})}
 
 
-def describe(model: Model, env_name: str) -> State:
-    """What it takes to build this model again."""
-    return {
-        "env": env_name,
-        "settings": to_stored(model.config),
-        "observation_space": tree.to_json(model.observations.space),
-        "action_space": tree.to_json(model.actions.space),
-        "prestacked": model.observations.prestacked,
-        "masked": model.masked,
-    }
-
-
-def read_agent(path: Path, encoder: Any = None) -> Agent:
+def read_agent(path: Path, **handed_in: Any) -> Agent:
+    """`handed_in` is the user's own encoder and memory, where the network has them."""
     state = storage.read_state(path, "agent")
     try:
-        config = Config(**state["settings"])
-        if encoder is not None:
-            config = config.replace(encoder=encoder)
-        elif config.encoder not in BUILT_IN_ENCODERS:
-            is_object = usercode.is_placeholder(config.encoder)
-            why = "which a file cannot hold" if is_object else "code that trueppo will not import"
-            raise ConfigError(
-                f"{path} needs the encoder {config.encoder!r}, {why} by itself. If you trust "
-                "it, name it with --encoder (encoder= in Python)."
-            )
-        space = tree.from_json(state["observation_space"])
-        observations = ObservationLayout(space, config, state["prestacked"])
-        actions = ActionLayout(tree.from_json(state["action_space"]), config)
-        masked, env_name = bool(state["masked"]), str(state["env"])
+        handed_in = {name: code for name, code in handed_in.items() if code is not None}
+        config = Config(**state["settings"]).replace(**handed_in)
+        for name in set(NETWORK_PARTS) - handed_in.keys():
+            if (stored := getattr(config, name)) not in PARTS[name]:
+                is_object = usercode.is_placeholder(stored)
+                why = (
+                    "which a file cannot hold" if is_object else "code that trueppo will not import"
+                )
+                raise ConfigError(
+                    f"{path} needs the {name} {stored!r}, {why} by itself. If you trust it, name "
+                    f"it with --{name} ({name}= in Python)."
+                )
+        spaces = tree.from_json(state["observation_space"]), tree.from_json(state["action_space"])
+        layouts = layouts_of(spaces, env_settings(config), state["prestacked"])
+        layouts.masked, env_name = bool(state["masked"]), str(state["env"])
     except Error:
         raise
     except (KeyError, TypeError, ValueError, AssertionError) as error:
         raise FileError(f"{path} is not a whole agent ({error!r}). Copy it again.") from None
-    model = Model(observations, actions, config, masked)
+    model = Model(layouts, select(NetworkSettings, config, **imported_parts(config, NETWORK_PARTS)))
     load_weights(model, state, path)
-    return Agent(model, env_name)
+    return Agent(model, config, env_name)
 
 
 def load_weights(model: Model, state: State, path: Path) -> None:

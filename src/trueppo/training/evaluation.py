@@ -2,17 +2,20 @@
 
 import contextlib
 import dataclasses
+import math
 import statistics
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 import numpy as np
 
 from trueppo.envs.build import build_envs
-from trueppo.envs.contract import Episode, VectorEnv
+from trueppo.envs.contract import Episode, Tape, VectorEnv
 from trueppo.envs.source import EnvSource
 from trueppo.envs.spaces.observations import MASK
 from trueppo.errors import ConfigError
-from trueppo.networks.model import Model, torch_threads
+from trueppo.training.agent import Agent, Player, player_of
+from trueppo.training.settings import env_settings
 from trueppo.training.streams import Streams
 
 _MOST_ENVS = 10
@@ -39,29 +42,19 @@ class Evaluation:
         return self.info.get("is_success")
 
 
-def evaluate_model(
-    model: Model,
+def evaluate_agent(
+    agent: Agent,
     source: EnvSource,
     episodes: int,
     deterministic: bool,
-    streams: Streams,
-    env_kwargs: Mapping[str, object],
+    seed: int | None,
+    env_kwargs: Mapping[str, Any],
 ) -> Evaluation:
     # One environment stays one: it may be a device, or a port, that cannot be opened twice.
-    most = 1 if model.config.num_envs == 1 and source.spec is None else _MOST_ENVS
+    most = 1 if agent.config.num_envs == 1 and source.spec is None else _MOST_ENVS
     count = source.vector.num_envs if source.vector is not None else min(episodes, most)
-    config = model.config.replace(
-        num_envs=count,
-        num_minibatches=1,
-        env_kwargs=env_kwargs,
-        replay_on_resume=False,
-        workers="auto" if source.game and model.config.workers else model.config.workers,
-    )
-    random = None if deterministic else np.random.default_rng(streams.evaluation_actions)
-    envs = build_envs(source, config, streams.evaluation_envs)
-    with contextlib.closing(envs), torch_threads(1):
-        check_fit(model, envs, source.name)
-        played, unfinished = _play(model, envs, episodes, random)
+    with opened(agent, source, deterministic, seed, num_envs=count, env_kwargs=env_kwargs) as play:
+        played, unfinished = play.episodes(episodes)
     played.sort(key=lambda episode: episode.env_index)
     return Evaluation(
         [episode.score for episode in played],
@@ -81,46 +74,78 @@ def mean_info(episodes: list[Episode]) -> dict[str, float]:
     return means
 
 
-def check_fit(model: Model, envs: VectorEnv, name: str) -> None:
-    theirs = (envs.observations.shapes(), envs.actions.counts, envs.actions.continuous)
-    if theirs != (model.observations.shapes(), model.actions.counts, model.actions.continuous):
-        raise ConfigError(
-            f"The agent observes {model.observations.space} and acts in {model.actions.space}, "
-            f"but {name} has {envs.observations.space} and {envs.actions.space}. Name the "
-            "environment that it was trained on."
+@contextlib.contextmanager
+def opened(
+    agent: Agent,
+    source: EnvSource,
+    deterministic: bool,
+    seed: int | None,
+    rendered: bool = False,
+    **changes: Any,
+) -> Iterator["Play"]:
+    """The agent in environments of their own, whose settings are its own but for `changes`."""
+    settings = env_settings(agent.config, replay_on_resume=False, rollout_info_keys=(), **changes)
+    player, streams = player_of(agent), Streams.of(seed)
+    random = None if deterministic else np.random.default_rng(streams.evaluation_actions)
+    envs = build_envs(source, settings, streams.evaluation_envs, rendered)
+    with contextlib.closing(envs), player.engine.running():
+        ours, theirs = (
+            (side.observations.shapes(), side.actions.counts, side.actions.continuous)
+            for side in (player.model, envs.layouts)
+        )
+        if ours != theirs:
+            raise ConfigError(
+                f"The agent observes {agent.observation_space} and acts in {agent.action_space}, "
+                f"but {source.name} has {envs.layouts.observations.space} and "
+                f"{envs.layouts.actions.space}. Name the environment that it was trained on."
+            )
+        yield Play(
+            player, envs, random, math.inf if envs.has_time_limit else agent.config.eval_max_steps
         )
 
 
-def _play(
-    model: Model, envs: VectorEnv, episodes: int, random: np.random.Generator | None
-) -> tuple[list[Episode], int]:
-    count, buffers = envs.num_envs, envs.buffers
-    # A fixed share each. Taking the first to finish would favour short episodes.
-    owed = np.array([len(range(index, episodes, count)) for index in range(count)])
-    limit = np.inf if envs.time_limit else model.config.eval_max_steps
-    played, unfinished = [], 0
-    while owed.any():
-        memory, scores, lengths = model.blank_memory(count), np.zeros(count), np.zeros(count, int)
-        playing = owed > 0
-        while playing.any():
-            obs = {key: array for key, array in buffers.obs.items() if envs.masked or key != MASK}
-            actions, memory = model.decide(obs, memory, random)
-            lengths += buffers.valid
-            ended = envs.step(actions)
-            scores += buffers.reward
-            memory[buffers.terminated | buffers.truncated] = 0
-            for episode in ended:
-                index = episode.env_index
-                scores[index], lengths[index] = 0, 0
-                if playing[index]:
-                    played.append(episode)
-                    owed[index] -= 1
-            # An endless episode is scored as it stands. Its environment waits for the next reset.
-            for index in np.flatnonzero(playing & (lengths >= limit)).tolist():
-                played.append(Episode(index, float(scores[index]), int(lengths[index]), False, {}))
-                owed[index] -= 1
-                unfinished += 1
-            playing &= (owed > 0) & (lengths < limit)
-        if owed.any():
-            envs.reset()
-    return played, unfinished
+@dataclasses.dataclass
+class Play:
+    player: Player
+    envs: VectorEnv
+    random: np.random.Generator | None
+    limit: float  # on an episode's steps
+
+    def steps(self) -> Iterator[list[Episode]]:
+        """Step for ever, and yield the episodes that each step ends."""
+        step, masked = self.envs.latest, self.envs.layouts.masked
+        memory = self.player.model.blank_memory(self.envs.num_envs)
+        while True:
+            obs = {key: array for key, array in step.obs.items() if masked or key != MASK}
+            actions, memory = self.player.act(obs, memory, self.random)
+            tape, step = Tape(step), self.envs.step(actions)
+            tape.record()
+            memory[step.terminated | step.truncated] = 0
+            yield tape.episodes() if step.finished.any() else []
+
+    def episodes(self, wanted: int) -> tuple[list[Episode], int]:
+        """So many episodes, and how many of them were cut at the limit."""
+        count, step = self.envs.num_envs, self.envs.latest
+        # A fixed share each. Taking the first to finish would favour short episodes.
+        owed = np.array([len(range(row, wanted, count)) for row in range(count)])
+        played, unfinished = [], 0
+        while owed.any():
+            scores, lengths = np.zeros(count), np.zeros(count, int)
+            playing, steps = owed > 0, self.steps()
+            while playing.any():
+                lengths += step.valid
+                ended = next(steps)
+                scores += step.rewards
+                scores[step.finished], lengths[step.finished] = 0, 0
+                # An endless episode is scored as it stands, and its row waits for the next reset.
+                endless = np.flatnonzero(playing & (lengths >= self.limit)).tolist()
+                ended += [Episode(i, float(scores[i]), int(lengths[i]), False, {}) for i in endless]
+                for episode in ended:
+                    if playing[episode.env_index]:
+                        played.append(episode)
+                        owed[episode.env_index] -= 1
+                unfinished += len(endless)
+                playing &= (owed > 0) & (lengths < self.limit)
+            if owed.any():
+                self.envs.reset()
+        return played, unfinished

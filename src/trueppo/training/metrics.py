@@ -1,45 +1,87 @@
 """The numbers that describe an iteration. None of them feeds back into training."""
 
+import itertools
 import math
 
 import numpy as np
 import torch
 
 from trueppo import maths
-from trueppo.config import Config
-from trueppo.engines.protocol import STATISTICS, Rollout
 from trueppo.envs.spaces.actions import CONTINUOUS, DISCRETE
 from trueppo.envs.spaces.observations import Arrays
+from trueppo.errors import ConfigError
 from trueppo.networks.model import Model
+from trueppo.ppo.parts import EXTRA_PREFIX
+from trueppo.ppo.rollout import Rollout, Statistics, Update
+from trueppo.ppo.settings import UpdateSettings
+from trueppo.system import tables
+from trueppo.training.learner import Learner
+
+_MEANS = (
+    "policy_loss",
+    "value_loss",
+    "entropy",
+    "approx_kl",
+    "clip_fraction",
+    "mean_ratio",
+    "grad_norm",
+)
+_OUR_COLUMNS = {
+    *(
+        "global_step",
+        "mean_reward",
+        "elapsed_s",
+        *_MEANS,
+        "extra_loss",
+        "first_ratio_error",
+        "loss",
+    ),
+    *("learning_rate", "clip", "policy_steps", "explained_variance", "mean_value", "action_std"),
+    *("mean_rewards_to_go", "mean_step_reward", "rewarded_fraction"),
+}
 
 
-def of_update(policy: np.ndarray, value: np.ndarray, config: Config) -> dict[str, float]:
+def own_column(name: str, source: str) -> str:
+    """A name that the user chose for a column of progress.csv."""
+    if tables.column_name(name) in _OUR_COLUMNS or not name.strip():
+        raise ConfigError(f"{source} cannot log {name!r}: trueppo has that column. Rename it.")
+    return name
+
+
+def of_updates(updates: list[Update], learner: Learner) -> dict[str, float]:
     """Means over the minibatches of the policy's optimiser, and of the critic's."""
-    if not len(policy):  # the rollout held only fillers
-        policy = value = np.full((1, len(STATISTICS)), math.nan)
-    row = dict(zip(STATISTICS, policy.mean(axis=0).tolist(), strict=True))
-    row["value_loss"] = float(value[:, STATISTICS.index("value_loss")].mean())
+    policy, settings = updates[0], learner.algorithm.settings
+    row = {name: _mean_of(policy.statistics, name) for name in _MEANS}
+    row["value_loss"] = _mean_of(updates[-1].statistics, "value_loss")
+    for name in dict.fromkeys(itertools.chain(*policy.statistics)) if learner.parts else ():
+        if name == "extra_loss":
+            row[name] = _mean_of(policy.statistics, name)
+        elif name.startswith(EXTRA_PREFIX):
+            column = own_column(name.removeprefix(EXTRA_PREFIX), "extra_loss")
+            row[column] = _mean_of(policy.statistics, name)
     # Before the first step nothing has changed, so anything but 0 here is rounding, or a bug.
-    del row["ratio_error"]
-    row["first_ratio_error"] = float(policy[0, STATISTICS.index("ratio_error")])
+    row["first_ratio_error"] = _mean_of(policy.statistics[:1], "ratio_error")
     row["loss"] = (
         row["policy_loss"]
-        + config.value_coef * row["value_loss"]
-        - config.entropy_coef * row["entropy"]
-        + row["extra_loss"]
+        + settings.value_coef * row["value_loss"]
+        - settings.entropy_coef * row["entropy"]
+        + row.get("extra_loss", 0)
     )
-    if config.extra_loss is None:
-        del row["extra_loss"]
-    return row
+    rate = next(iter(learner.optimizer.rates.values())) * policy.rate_scale
+    return row | {"learning_rate": rate, "clip": policy.clip, "policy_steps": policy.steps}
 
 
-def of_rollout(rollout: Rollout, model: Model) -> dict[str, float]:
-    valid = rollout.valid
+def _mean_of(statistics: Statistics, name: str) -> float:
+    return _mean(np.array([row[name] for row in statistics if name in row]))
+
+
+def of_rollout(rollout: Rollout, learner: Learner) -> dict[str, float]:
+    valid, model, settings = rollout.valid, learner.model, learner.algorithm.settings
     values, targets = (a[valid].astype(np.float64) for a in (rollout.values, rollout.targets))
     row = {
         "explained_variance": maths.explained_variance(values=values, targets=targets),
         "mean_value": _mean(values),
-        "mean_rewards_to_go": _mean(_rewards_to_go(rollout, model.config)[valid]),
+        "mean_rewards_to_go": _mean(_rewards_to_go(rollout, settings)[valid]),
         "mean_step_reward": _mean(rollout.raw_rewards[valid]),
         "rewarded_fraction": _mean(rollout.raw_rewards[valid] != 0),
     }
@@ -48,29 +90,29 @@ def of_rollout(rollout: Rollout, model: Model) -> dict[str, float]:
     return row
 
 
-def distributions(rollout: Rollout, model: Model, clip: float) -> Arrays:
+def distributions(rollout: Rollout, learner: Learner, clip: float) -> Arrays:
     """Samples for histograms. Ratios and the objective are those after the update."""
-    valid = rollout.valid
+    valid, model, settings = rollout.valid, learner.model, learner.algorithm.settings
     logp, old_logp = torch.from_numpy(_logp_now(rollout, model)[valid]), rollout.logp[valid]
     objective = maths.clipped_objective(
         logp=logp,
         old_logp=torch.from_numpy(old_logp),
         advantages=torch.from_numpy(rollout.advantages[valid]),
         clip=clip,
-        dual_clip=model.config.dual_clip,
+        dual_clip=settings.dual_clip,
     )
-    found = {
+    samples = {
         "values": rollout.values[valid],
         "advantages": rollout.advantages[valid],
-        "rewards_to_go": _rewards_to_go(rollout, model.config)[valid],
+        "rewards_to_go": _rewards_to_go(rollout, settings)[valid],
         "ratios": np.exp(logp.numpy() - old_logp),
         "objective": objective.numpy(),
     }
     columns = [*rollout.actions[DISCRETE][valid].T, *rollout.actions[CONTINUOUS][valid].T]
-    found |= {f"action_{i}": column for i, column in enumerate(columns)}
+    samples |= {f"action_{i}": column for i, column in enumerate(columns)}
     if (log_std := model.network.policy.log_std) is not None:
-        found["action_std"] = np.exp(log_std.detach().cpu().numpy())
-    return found
+        samples["action_std"] = np.exp(log_std.detach().cpu().numpy())
+    return samples
 
 
 def _logp_now(rollout: Rollout, model: Model) -> np.ndarray:
@@ -83,18 +125,18 @@ def _logp_now(rollout: Rollout, model: Model) -> np.ndarray:
             for arrays in (rollout.obs, rollout.actions, {"memory": rollout.memory})
         )
         with torch.no_grad():
-            found = model.network(obs, rest["memory"]).policy.logp(actions)
-        logp[span] = found.cpu().numpy().reshape(-1, logp.shape[1])
+            now = model.network(obs, rest["memory"]).policy.logp(actions)
+        logp[span] = now.cpu().numpy().reshape(-1, logp.shape[1])
     return logp
 
 
-def _rewards_to_go(rollout: Rollout, config: Config) -> np.ndarray:
+def _rewards_to_go(rollout: Rollout, settings: UpdateSettings) -> np.ndarray:
     return maths.rewards_to_go(
         rewards=rollout.rewards,
         next_values=rollout.next_values,
-        terminated=rollout.deaths(config.bootstrap_time_limit),
+        terminated=rollout.deaths(settings.bootstrap_time_limit),
         truncated=rollout.truncated,
-        gamma=config.gamma,
+        gamma=settings.gamma,
     )
 
 

@@ -14,6 +14,7 @@ class Streams(NamedTuple):
     minibatches: np.random.SeedSequence
     evaluation_envs: np.random.SeedSequence
     evaluation_actions: np.random.SeedSequence
+    parts: np.random.SeedSequence
 
     @classmethod
     def of(cls, seed: int | None) -> Self:

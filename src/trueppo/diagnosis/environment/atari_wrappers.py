@@ -4,11 +4,11 @@ import statistics
 from collections.abc import Iterator
 from typing import Any
 
-import gymnasium as gym
 import numpy as np
 
 from trueppo.diagnosis.environment.player import Player
 from trueppo.diagnosis.findings import Finding
+from trueppo.envs.gymnasium_api import wrappers
 
 _PLANTED_REWARD = 7.0
 _MOST_STEPS = 1500
@@ -27,7 +27,7 @@ def findings(player: Player) -> Iterator[Finding]:
         player.step(policy)
         frames.append(game.ale.getEpisodeFrameNumber())
     skipped = statistics.median(np.diff(frames).tolist())
-    stacks = sum("Stack" in type(wrapper).__name__ for wrapper in _wrappers(player.env))
+    stacks = sum("Stack" in type(wrapper).__name__ for wrapper in wrappers(player.env))
     stacks += player.observations.stack > 1
     if skipped > _MOST_FRAMES or stacks > 1:
         skips = (
@@ -54,12 +54,6 @@ def findings(player: Player) -> Iterator[Finding]:
             )
         if step.terminated or step.truncated or game.ale.lives() < lives:
             break
-
-
-def _wrappers(env: gym.Env[Any, Any]) -> Iterator[gym.Env[Any, Any]]:
-    while isinstance(env, gym.Wrapper):
-        yield env
-        env = env.env
 
 
 def _clipping(player: Player, game: Any) -> Iterator[Finding]:

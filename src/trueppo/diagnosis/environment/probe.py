@@ -1,12 +1,6 @@
-"""The program that probes an environment. `check` runs it, and ends it if it hangs.
+"""Probing an environment. What happens is told as it happens, in (kind, value) messages."""
 
-It reads its job from standard input, and writes (kind, value) messages to standard output.
-"""
-
-import os
-import pickle
 import sys
-import threading
 import time
 from collections.abc import Callable
 from typing import Any
@@ -62,30 +56,10 @@ def probe(source: EnvSource, config: Config, send: Send) -> None:
         send("finding", broken.finding)
 
 
-def _leave_when_input_ends() -> None:
-    while os.read(0, 1):
-        pass
-    os._exit(1)
-
-
-def main() -> None:
-    output = os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)  # the environment may print
-
-    def send(kind: str, value: Any) -> None:
-        pickle.dump((kind, value), output)
-        output.flush()
-
-    job = pickle.load(sys.stdin.buffer)  # pickled twice: the inner one imports the user's code
-    threading.Thread(target=_leave_when_input_ends, daemon=True).start()
+def run_as_child(source: EnvSource, config: Config, connection: Any) -> None:
     try:
-        source, config = pickle.loads(job)
-        probe(source, config, send)
+        probe(source, config, lambda kind, value: connection.send((kind, value)))
     except Error as error:
-        send("error", error)
+        connection.send(("error", error))
     sys.stdout.flush()
-    send("done", None)
-
-
-if __name__ == "__main__":
-    main()
+    connection.send(("done", None))

@@ -12,7 +12,7 @@ from gymnasium import spaces
 from trueppo.config import Config
 from trueppo.diagnosis.environment.player import Player, Step
 from trueppo.diagnosis.findings import Finding, Severity
-from trueppo.envs.atari.env import AtariEnv
+from trueppo.envs.contract import PreparedEnv
 from trueppo.envs.spaces.observations import VECTOR, Field
 
 _MOST_STEPS = 10_000
@@ -177,7 +177,7 @@ class RandomPlay:
     def _signal(self) -> Iterator[Finding]:
         rewards, steps = np.array(self._rewards), len(self._rewards)
         largest = float(np.abs(rewards).max())
-        is_game = isinstance(self._player.env, AtariEnv)  # whose rewards are known to be right
+        is_game = isinstance(self._player.env, PreparedEnv)  # whose rewards are known to be right
         if not largest:
             yield Finding(
                 "no-reward",

@@ -3,15 +3,22 @@
 import dataclasses
 import logging
 import math
-from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
 
 from trueppo.config import Config
 from trueppo.diagnosis.findings import describe
 from trueppo.diagnosis.training import rules, vitals
+from trueppo.errors import FileError
 from trueppo.networks.model import Model
 from trueppo.runs.reading import history as logs
+from trueppo.runs.reading import own
 from trueppo.runs.reading.history import History, Thinned
-from trueppo.training.trainer import Iteration
+from trueppo.runs.run import PlainRun
+from trueppo.runs.sinks import Sink
+from trueppo.runs.sinks.csv_log import CsvLog
+from trueppo.system.storage import State
+from trueppo.training.progress import Iteration
 
 log = logging.getLogger(__name__)
 
@@ -19,40 +26,59 @@ _LOOKS = 100
 _LEAST_SPACING = 16_384  # steps; closer looks would slow the compiled engine by over 1%
 
 
-def is_look(config: Config, index: int) -> bool:
-    """At the first iteration, the last, and evenly between them."""
-    spacing = math.ceil(max(_LEAST_SPACING, config.steps / _LOOKS) / config.batch_size)
-    return index % spacing == 0 or index + 1 == config.iterations
+class Run(PlainRun):
+    """Iterate it to train. Leaving its `with` block early saves it and leaves it paused.
+
+    `env` is an id, a factory or a Gymnasium vector environment. Without `out` nothing is
+    written. `init_from` names an agent whose weights and normalisers to start from.
+    """
+
+    def _more_sinks(self, info: dict[str, Any]) -> list[Sink]:
+        info = {**info, "precision": self._trainer.learner.choice.precision, "status": "running"}
+        checks = LiveChecks(self._trainer.model, self.config, self.path, info)
+        return [checks] if self.config.live_diagnosis else []
 
 
-class Watch:
+class LiveChecks(Sink):
     """It gives each warning once, and changes nothing in the run."""
 
-    def __init__(self, past: History, warned: Iterable[str] = ()) -> None:
-        self._past, self.warned = past, list(warned)
+    def __init__(
+        self, model: Model, config: Config, path: Path | None, info: dict[str, Any]
+    ) -> None:
+        self._model, self._config, self._path, self._info = model, config, path, info
+        self._table, self._warned = CsvLog(path, "vitals", logs.VITALS), list[str]()
+        self._spacing = math.ceil(max(_LEAST_SPACING, config.steps / _LOOKS) / config.batch_size)
+        from_scratch = not info.get("init_from")
+        self._remember(
+            History(str(info.get("env")), {}, {}, {}, config, info["precision"], from_scratch)
+        )
+
+    def _remember(self, past: History) -> None:
+        self._past = past
         self._progress = Thinned(logs.PROGRESS, logs.ROWS["progress"], 1, past.progress)
         self._episodes = Thinned(
             logs.EPISODES, logs.ROWS["episodes"], logs.FIRST_EPISODES, past.episodes
         )
         self._vitals = Thinned(logs.VITALS, logs.ROWS["vitals"], 1, past.vitals)
 
-    def add(self, iteration: Iteration, model: Model) -> dict[str, float] | None:
-        """Returns the row of vitals, at an iteration that has one."""
+    def hear(self, iteration: Iteration) -> None:
         metrics = iteration.metrics
         self._progress.extend([tuple([metrics.get(name, math.nan) for name in logs.PROGRESS])])
         self._episodes.extend(
             [(e.global_step, e.score, e.length, e.terminated) for e in iteration.episodes]
         )
-        if not is_look(model.config, iteration.index):
-            return None
-        try:
-            return self._look(iteration, model)
-        except Exception as error:  # it would recur on resume, and so lose the run
-            self._warn("unwatched", f"The live checks fail, and training goes on: {error!r}")
-            return None
+        if iteration.index % self._spacing == 0 or iteration.index + 1 == self._config.iterations:
+            try:
+                self._look(iteration)
+            except Exception as error:  # it would recur on resume, and so lose the run
+                self._warn("unwatched", f"The live checks fail, and training goes on: {error!r}")
 
-    def _look(self, iteration: Iteration, model: Model) -> dict[str, float]:
-        row = {"global_step": iteration.global_step, **vitals.measure(iteration.rollout, model)}
+    def _look(self, iteration: Iteration) -> None:
+        row = {
+            "global_step": iteration.global_step,
+            **vitals.measure(iteration.rollout, self._model),
+        }
+        self._table.append([row])
         self._vitals.extend([tuple(row.get(name, math.nan) for name in logs.VITALS)])
         so_far = dataclasses.replace(
             self._past,
@@ -64,9 +90,21 @@ class Watch:
             if finding.severity != "note":
                 text = f"Step {iteration.global_step:,}: {describe(finding.as_dict())}"
                 self._warn(finding.code, text)
-        return row
 
     def _warn(self, code: str, text: str) -> None:
-        if code not in self.warned:
-            self.warned.append(code)
+        if code not in self._warned:
+            self._warned.append(code)
             log.warning(text)
+
+    def state_dict(self) -> State:
+        return {**self._table.state_dict(), "warned": self._warned}
+
+    def load_state_dict(self, state: State) -> None:
+        assert self._path is not None
+        self._table.load_state_dict(state)
+        self._warned = list(state.get("warned", ()))
+        try:
+            progress = own.read_progress(self._path / "progress.csv")
+            self._remember(own.of_run(self._path, self._info, progress))
+        except FileError:  # logs that someone has damaged must not stop the run
+            self._remember(dataclasses.replace(self._past, from_scratch=False))

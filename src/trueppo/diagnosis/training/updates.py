@@ -242,7 +242,8 @@ def _entropy(history: History, config: Config, stuck: bool) -> Iterator[Finding]
 def _critic(history: History, config: Config, stuck: bool) -> Iterator[Finding]:
     best = history.quantile("explained_variance", 0.8)
     untrained = config.value_coef == 0 or config.value_learning_rate == 0
-    if not (untrained or (best < 0.1 and stuck)):
+    # The user's own advantages may have no use for a critic.
+    if config.estimate_advantages or not (untrained or (best < 0.1 and stuck)):
         return
     cure: Any = "Check that the observation holds what decides the reward. If not, try memory."
     if config.value_learning_rate == 0:

@@ -7,11 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from trueppo.engines.protocol import Rollout
 from trueppo.envs.spaces.actions import CONTINUOUS, UNBOUNDED, ActionLayout
 from trueppo.envs.spaces.observations import VECTOR
 from trueppo.networks.images import ConvNet, Impala
 from trueppo.networks.model import Model, torch_threads
+from trueppo.ppo.rollout import Rollout
 
 _SAMPLES = 128
 _FEWEST_UNITS = 4  # fewer are a gate or an output, not a layer
@@ -36,16 +36,18 @@ def measure(rollout: Rollout, model: Model) -> dict[str, float]:
 
 def _units(model: Model, obs: dict[str, np.ndarray]) -> dict[str, float]:
     """The worst layer of the policy's encoder. A critic's tanh saturates in healthy runs too."""
-    found: dict[str, list[float]] = {"dead_units": [], "saturated_units": []}
+    shares_by_layer: dict[str, list[float]] = {"dead_units": [], "saturated_units": []}
 
     def look(layer: nn.Module, _: Any, out: Tensor) -> None:
         if out.ndim < 2 or out.shape[1] < _FEWEST_UNITS:
             return
         if isinstance(layer, nn.Tanh):
-            found["saturated_units"].append(float((out.abs() > _SATURATED).float().mean()))
+            shares_by_layer["saturated_units"].append(
+                float((out.abs() > _SATURATED).float().mean())
+            )
         else:
             silent = ~(out > 0).transpose(0, 1).flatten(1).any(1)
-            found["dead_units"].append(float(silent.float().mean()))
+            shares_by_layer["dead_units"].append(float(silent.float().mean()))
 
     encoder, device = model.network.actor.encoder, model.network.flat.device
     kinds = nn.Tanh | nn.ReLU | ConvNet | Impala
@@ -53,20 +55,20 @@ def _units(model: Model, obs: dict[str, np.ndarray]) -> dict[str, float]:
     generators = [device] if device.type == "cuda" else []  # a user's encoder may draw from them
     try:
         with torch.no_grad(), torch_threads(1), torch.random.fork_rng(generators):
-            encoder({key: torch.from_numpy(array).to(device) for key, array in obs.items()})
+            encoder(model.tensors(obs))
     finally:
         for hook in hooks:
             hook.remove()
-    return {name: max(shares) for name, shares in found.items() if shares}
+    return {name: max(shares) for name, shares in shares_by_layer.items() if shares}
 
 
 def _bounds(layout: ActionLayout, actions: dict[str, np.ndarray]) -> dict[str, float]:
     places = []  # of each bounded action within its range, from 0 to 1
-    for part in layout.parts:
-        if part.key == CONTINUOUS:
-            width = part.high - part.low
+    for leaf in layout.leaves:
+        if leaf.key == CONTINUOUS:
+            width = leaf.high - leaf.low
             bounded = (width > 0) & (width < UNBOUNDED)
-            values = (layout.unclipped(part, actions) - part.low)[:, bounded] / width[bounded]
+            values = (layout.unclipped(leaf, actions) - leaf.low)[:, bounded] / width[bounded]
             places += list(values.T)
     if not places:
         return {}

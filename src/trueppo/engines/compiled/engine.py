@@ -1,4 +1,4 @@
-"""Hands the network's and the rollout's own arrays to the kernels."""
+"""Hands the network's own buffer, and the data, to the kernels."""
 
 import contextlib
 import math
@@ -7,110 +7,122 @@ from collections.abc import Iterator
 import numpy as np
 import scipy.linalg.cython_blas  # noqa: F401  (the kernels' BLAS, loaded so that it can be found)
 import threadpoolctl
+from numpy.lib.stride_tricks import sliding_window_view
 from torch import nn
 
-from trueppo.engines.adam import AdamState
 from trueppo.engines.compiled import mlp, policy, update
-from trueppo.engines.protocol import Epoch, EpochResult, Rollout
+from trueppo.engines.optimizer import BETA2, NORM_EPSILON, Optimizer
+from trueppo.engines.protocol import Decision
 from trueppo.envs.spaces.actions import CONTINUOUS, DISCRETE
 from trueppo.envs.spaces.observations import MASK, VECTOR, Arrays
 from trueppo.networks.model import Model, torch_threads
+from trueppo.ppo.objective import Objective
+from trueppo.ppo.rollout import Epoch, Rollout, Statistics
+from trueppo.ppo.settings import UpdateSettings
+
+_NO_MASKS = np.zeros((0, 0), bool)
 
 
 class CompiledEngine:
-    def __init__(self, model: Model, rollout: Rollout, adam: AdamState, threads: int) -> None:
-        self._config, self._adam, self._threads = model.config, adam, threads
+    def __init__(self, model: Model, threads: int) -> None:
+        self._threads, network = threads, model.network
         self._blas = threadpoolctl.ThreadpoolController().select(user_api="blas")
-        flat, log_std = model.network.flat.numpy(), model.network.policy.log_std
-        start = 0 if log_std is None else int(log_std.storage_offset())
-        span = slice(start, start + model.actions.continuous)
-        network = model.network
-        actor = _chain(model, network.actor, network.policy.linear)
+        self._flat, self._edges = network.flat.numpy(), model.actions.edges.astype(np.int64)
+        start = (
+            0 if network.policy.log_std is None else int(network.policy.log_std.storage_offset())
+        )
+        self._log_std = slice(start, start + model.actions.continuous)
+        self._noise_width = model.actions.options + model.actions.continuous
+        self._actor = _chain(model, network.actor, network.policy.linear)
         self._critic = _chain(model, network.critic or network.actor, network.value)
-        layers, head = _joined(actor, self._critic, network.critic is None), len(actor) - 1
-        gradient, edges = np.zeros_like(flat), model.actions.edges.astype(np.int64)
-        self._network = update.Network(
-            flat, layers, head, flat[span], edges, gradient, gradient[span], adam.moments.numpy()
-        )
-
-        def rows(array: np.ndarray) -> np.ndarray:
-            return array.reshape(rollout.logp.size, *array.shape[2:])
-
-        self._data = data = update.Samples(
-            obs=rows(rollout.obs[VECTOR]),
-            masks=rows(rollout.obs[MASK]) if model.masked else np.zeros((0, 0), bool),
-            discrete=rows(rollout.actions[DISCRETE]),
-            continuous=rows(rollout.actions[CONTINUOUS]),
-            old_logp=rows(rollout.logp),
-            old_values=rows(rollout.values),
-            advantages=np.zeros(rollout.logp.size, np.float32),
-            targets=rows(rollout.targets),
-        )
-        self._count = rollout.logp.shape[1]
-        self._for_acting = (
-            *(flat, actor, flat[span], edges, data.obs, data.masks),
-            *(rows(rollout.noise), data.discrete, data.continuous, data.old_logp),
-        )
+        self._layers = _joined(self._actor, self._critic, network.critic is None)
+        self._policy = (self._flat, self._actor, self._flat[self._log_std], self._edges)
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
         with self._blas.limit(limits=self._threads), torch_threads(1):
             yield
 
-    @contextlib.contextmanager
-    def acting(self) -> Iterator[None]:
-        yield
-        # No action depends on the critic, and one large batch is quicker than many small ones.
-        self._data.old_values[:] = self._values(self._data.obs)
+    def acting(self) -> contextlib.AbstractContextManager[None]:
+        return contextlib.nullcontext()
 
-    def act(self, t: int, memory: np.ndarray) -> np.ndarray:
-        policy.act(*self._for_acting, t * self._count, self._count)
-        return memory
+    def act(self, obs: Arrays, memory: np.ndarray, noise: np.ndarray | None) -> Decision:
+        if noise is None:
+            noise = np.zeros((len(memory), self._noise_width), np.float32)
+        masks = obs.get(MASK, _NO_MASKS)
+        discrete, continuous, logp = policy.act(*self._policy, obs[VECTOR], masks, noise)
+        return Decision({DISCRETE: discrete, CONTINUOUS: continuous}, logp, None, memory)
 
     def values(self, obs: Arrays, memory: np.ndarray) -> np.ndarray:
-        return self._values(obs[VECTOR])
+        vectors = obs[VECTOR].reshape(-1, obs[VECTOR].shape[-1])
+        return mlp.last_output(self._flat, self._critic, vectors).reshape(memory.shape[:-1])
 
-    def _values(self, obs: np.ndarray) -> np.ndarray:
-        return mlp.last_output(self._network.flat, self._critic, obs)
-
-    def load_targets(self, advantages: np.ndarray) -> None:
-        self._data.advantages[:] = advantages
-
-    def run_epoch(self, epoch: Epoch) -> EpochResult:
-        adam, span = self._adam, self._adam.span(epoch.part)
-        first = adam.steps[epoch.part] + 1
-        epsilons = np.array([adam.epsilon(first + i) for i in range(len(epoch.bounds) - 1)])
-        statistics, stopped = update.run_epoch(
-            *(self._network, self._data, self._settings(epoch), epoch.order, epoch.bounds),
-            *(span.start, span.stop, first, epsilons),
+    def update(
+        self, rollout: Rollout, epoch: Epoch, objective: Objective, optimizer: Optimizer
+    ) -> tuple[Statistics, bool]:
+        gradient, span = optimizer.gradient.numpy(), optimizer.spans[epoch.half]
+        network = update.Network(
+            *(self._flat, self._layers, len(self._actor) - 1, self._flat[self._log_std]),
+            *(self._edges, gradient, gradient[self._log_std], optimizer.moments.numpy()),
         )
-        adam.steps[epoch.part] += len(statistics) - stopped
-        return EpochResult(statistics, stopped)
+        data, settings = _samples(rollout), _settings(objective.settings, optimizer, epoch)
+        first, count = optimizer.steps[epoch.half] + 1, len(epoch.bounds) - 1
+        epsilons = np.full(count, optimizer.settings.adam_epsilon)
+        if optimizer.settings.adam_style == "tensorflow":
+            epsilons /= [math.sqrt(1 - BETA2 ** (first + i)) for i in range(count)]
+        # The kernel takes a whole epoch of Adam's steps. For the user's optimiser it takes none.
+        rows, stopped = [], False
+        for bounds in sliding_window_view(epoch.bounds, 2) if optimizer.own else [epoch.bounds]:
+            statistics, stopped = update.run_epoch(
+                *(network, data, settings, epoch.order, bounds.copy()),
+                *(span.start, span.stop, first, epsilons),
+            )
+            rows += [dict(zip(update.STATISTICS, row, strict=True)) for row in statistics.tolist()]
+            if stopped:
+                break
+            if optimizer.own:
+                gradient[span] *= min(
+                    1, settings.max_grad_norm / (rows[-1]["grad_norm"] + NORM_EPSILON)
+                )
+                optimizer.step_own(epoch.half, epoch.rate_scale)
+        optimizer.steps[epoch.half] += len(rows) - stopped
+        return rows, stopped
 
-    def _settings(self, epoch: Epoch) -> update.Settings:
-        config = self._config
-        return update.Settings(
-            trains_policy=float(epoch.part != "value"),
-            trains_value=float(epoch.part != "policy"),
-            learning_rate=epoch.learning_rate,
-            clip=epoch.clip,
-            kl_limit=epoch.kl_limit,
-            dual_clip=config.dual_clip or math.inf,
-            value_clip=config.value_clip or math.inf,
-            value_takes_max=float(config.value_clip_mode == "max"),
-            value_coef=config.value_coef,
-            entropy_coef=config.entropy_coef,
-            max_grad_norm=config.max_grad_norm or math.inf,
-            kl_estimator=float(config.kl_estimator[1]),
-            normalizes_advantages=float(config.normalize_advantages == "minibatch"),
-            advantage_epsilon=config.advantage_epsilon,
-            unbiased=float(config.advantage_std == "unbiased"),
-        )
+
+def _samples(rollout: Rollout) -> update.Samples:
+    def flat(array: np.ndarray) -> np.ndarray:
+        return array.reshape(rollout.logp.size, *array.shape[2:])
+
+    masks = flat(rollout.obs[MASK]) if MASK in rollout.obs else _NO_MASKS
+    actions = (rollout.actions[DISCRETE], rollout.actions[CONTINUOUS])
+    numbers = (rollout.logp, rollout.values, rollout.advantages, rollout.targets)
+    return update.Samples(flat(rollout.obs[VECTOR]), masks, *map(flat, (*actions, *numbers)))
+
+
+def _settings(settings: UpdateSettings, optimizer: Optimizer, epoch: Epoch) -> update.Settings:
+    return update.Settings(
+        trains_policy=float(epoch.half != "value"),
+        trains_value=float(epoch.half != "policy"),
+        takes_steps=float(not optimizer.own),
+        learning_rate=optimizer.rates[epoch.half] * epoch.rate_scale,
+        clip=epoch.clip,
+        kl_limit=epoch.kl_limit,
+        dual_clip=settings.dual_clip or math.inf,
+        value_clip=settings.value_clip or math.inf,
+        value_takes_max=float(settings.value_clip_mode == "max"),
+        value_coef=settings.value_coef,
+        entropy_coef=settings.entropy_coef,
+        max_grad_norm=optimizer.settings.max_grad_norm or math.inf,
+        kl_estimator=float(settings.kl_estimator[1]),
+        normalizes_advantages=float(settings.normalize_advantages == "minibatch"),
+        advantage_epsilon=settings.advantage_epsilon,
+        unbiased=float(settings.advantage_std == "unbiased"),
+    )
 
 
 def _chain(model: Model, tower: nn.Module, head: nn.Linear) -> np.ndarray:
     """The rows of `mlp`'s table for one encoder and a head on it."""
-    kind = mlp.TANH if model.config.activation == "tanh" else mlp.RELU
+    kind = mlp.TANH if model.settings.activation == "tanh" else mlp.RELU
     hidden = [module for module in tower.modules() if isinstance(module, nn.Linear)]
     rows = [
         (layer.weight.storage_offset(), layer.in_features, layer.out_features, source, kind)

@@ -75,9 +75,9 @@ def last_output(flat: np.ndarray, layers: np.ndarray, obs: np.ndarray) -> np.nda
     out = np.empty(len(obs), np.float32)
     for start in range(0, len(obs), 128):
         samples = np.arange(start, min(start + 128, len(obs)))
-        found = forward(flat, layers, gather(obs, samples))[-1]
+        outputs = forward(flat, layers, gather(obs, samples))[-1]
         for b in range(len(samples)):
-            out[start + b] = found[0, b]
+            out[start + b] = outputs[0, b]
     return out
 
 

@@ -122,27 +122,22 @@ def act(
     obs: np.ndarray,
     masks: np.ndarray,
     noise: np.ndarray,
-    discrete: np.ndarray,
-    continuous: np.ndarray,
-    logp: np.ndarray,
-    first: int,
-    count: int,
-) -> None:
-    """Sample the actions of `count` rows from `first` on. `layers` end with the policy's head."""
-    samples = np.arange(first, first + count)
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Choices, numbers and their logp, for each row. `layers` end with the policy's head."""
+    samples = np.arange(len(obs))
+    discrete = np.empty((len(obs), len(edges) - 1), np.int64)
+    continuous = np.empty((len(obs), len(log_std)), np.float32)
     outputs = mlp.forward(flat, layers, mlp.gather(obs, samples))[-1]
     log_softmax(outputs, edges, masks, samples)
-    for b in range(count):
-        row = first + b
+    for b in range(len(obs)):
         for choice in range(len(edges) - 1):  # the Gumbel-max trick
             best = edges[choice]
             for option in range(best + 1, edges[choice + 1]):
-                if outputs[option, b] + noise[row, option] > outputs[best, b] + noise[row, best]:
+                if outputs[option, b] + noise[b, option] > outputs[best, b] + noise[b, best]:
                     best = option
-            discrete[row, choice] = best - edges[choice]
+            discrete[b, choice] = best - edges[choice]
         for i in range(len(log_std)):
             unit = edges[-1] + i
-            continuous[row, i] = outputs[unit, b] + np.exp(log_std[i]) * noise[row, unit]
-    found = log_probability(outputs, log_std, edges, discrete, continuous, samples)
-    for b in range(count):
-        logp[first + b] = found[b]
+            continuous[b, i] = outputs[unit, b] + np.exp(log_std[i]) * noise[b, unit]
+    logp = log_probability(outputs, log_std, edges, discrete, continuous, samples)
+    return discrete, continuous, logp.astype(np.float32)

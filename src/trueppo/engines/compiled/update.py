@@ -5,11 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from trueppo.engines.adam import BETA1, BETA2, NORM_EPSILON
 from trueppo.engines.compiled import losses, mlp, policy
-from trueppo.engines.protocol import STATISTICS
+from trueppo.engines.optimizer import BETA1, BETA2, NORM_EPSILON
 from trueppo.system.jit import kernel
 
+STATISTICS = (
+    *("policy_loss", "value_loss", "entropy", "approx_kl"),
+    *("clip_fraction", "mean_ratio", "ratio_error", "grad_norm"),
+)
 _COLUMNS = len(STATISTICS)
 _KL, _GRAD_NORM = STATISTICS.index("approx_kl"), STATISTICS.index("grad_norm")
 
@@ -41,6 +44,7 @@ class Settings(NamedTuple):
 
     trains_policy: float
     trains_value: float
+    takes_steps: float
     learning_rate: float
     clip: float
     kl_limit: float
@@ -78,9 +82,9 @@ def run_epoch(
             return statistics[: i + 1], True
         norm = statistics[i, _GRAD_NORM] = _norm(gradient)
         scale = min(1.0, settings.max_grad_norm / (norm + NORM_EPSILON))
-        _adam(
-            flat, gradient, mean, square, scale, settings.learning_rate, epsilons[i], first_step + i
-        )
+        rate, step = settings.learning_rate, first_step + i
+        if settings.takes_steps:
+            _adam(flat, gradient, mean, square, scale, rate, epsilons[i], step)
     return statistics, False
 
 

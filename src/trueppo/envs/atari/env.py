@@ -11,7 +11,8 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from trueppo.config import Config
+from trueppo.envs.atari.games import GameSettings
+from trueppo.envs.contract import CannotRestore, PreparedEnv
 from trueppo.errors import ConfigError, require
 from trueppo.system.storage import State
 
@@ -21,37 +22,33 @@ _WARM_UP_FRAMES = 9
 _MOST_RESTARTS = 100
 
 
-class CannotRestore(Exception):
-    """Why a saved state would not give the same game."""
-
-
-class AtariEnv(gym.Env[np.ndarray, Any]):
+class AtariEnv(PreparedEnv):
     """Observations are stacks of grey frames [size, size, stack], the newest last."""
 
-    def __init__(self, rom: str, config: Config, render_mode: str | None = None) -> None:
+    def __init__(self, rom: str, settings: GameSettings, render_mode: str | None = None) -> None:
         self._ale_py = require("ale_py", "atari")
-        from trueppo.envs.atari.screen import Screen  # only a game's workers should pay for Numba
+        from trueppo.envs.atari.screen import Screen  # imports Numba, which only games need
 
-        self._rom, self._config, self.render_mode = rom, config, render_mode
-        self.metadata = {"render_modes": ["rgb_array"], "render_fps": 60 / config.frame_skip}
+        self._rom, self._settings, self.render_mode = rom, settings, render_mode
+        self.metadata = {"render_modes": ["rgb_array"], "render_fps": 60 / settings.frame_skip}
 
         self._ale_py.ALEInterface.setLoggerMode(self._ale_py.LoggerMode.Error)
         self.ale = self._ale_py.ALEInterface()
         self.ale.setInt("random_seed", 0)
         # Ours instead: the emulator's saved state lacks the previous action.
         self.ale.setFloat("repeat_action_probability", 0.0)
-        self.ale.setInt("max_num_frames_per_episode", config.max_episode_frames)
+        self.ale.setInt("max_num_frames_per_episode", settings.max_episode_frames)
         self.ale.loadROM(require("ale_py.roms", "atari").get_rom_path(rom))
-        full = config.full_action_space
+        full = settings.full_action_space
         self._buttons = self.ale.getLegalActionSet() if full else self.ale.getMinimalActionSet()
         can_fire = len(self._buttons) > _AFTER_FIRE and self._buttons[_FIRE].name == "FIRE"
-        self._start_actions = (_FIRE, _AFTER_FIRE) if config.fire_on_reset and can_fire else ()
+        self._start_actions = (_FIRE, _AFTER_FIRE) if settings.fire_on_reset and can_fire else ()
 
-        shape = (config.frame_size, config.frame_size, config.frame_stack)
+        shape = (settings.frame_size, settings.frame_size, settings.frame_stack)
         self.observation_space = gym.spaces.Box(0, 255, shape, np.uint8)
         self.action_space = gym.spaces.Discrete(len(self._buttons))
         self._stack = np.zeros(shape, np.uint8)
-        self._screen = Screen(self.ale, config.frame_size)
+        self._screen = Screen(self.ale, settings.frame_size)
         self._lives = 0
         self._held = _NOOP
         self._unreported = 0.0  # points won since `step` last returned
@@ -60,7 +57,7 @@ class AtariEnv(gym.Env[np.ndarray, Any]):
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[np.ndarray, dict[str, Any]]:
         super().reset(seed=seed)
-        most = self._config.noop_max
+        most = self._settings.noop_max
         for _ in range(_MOST_RESTARTS):  # a game can end during the no-ops or the fire steps
             self.ale.reset_game()
             self._held, self._unreported = _NOOP, 0.0
@@ -91,11 +88,14 @@ class AtariEnv(gym.Env[np.ndarray, Any]):
         info = {"lives": self._lives, "life_lost": life_lost, "action_reward": action_reward}
         return self._stack.copy(), reward, terminated, self.ale.game_truncated(), info
 
+    def learning_signal(self, info: dict[str, Any]) -> tuple[float, bool]:
+        return info["action_reward"], info["life_lost"]
+
     def render(self) -> Any:
         return self._screen.in_colour()
 
     def _frame(self, action: int) -> float:
-        sticky = self._config.sticky_actions
+        sticky = self._settings.sticky_actions
         if not sticky or self.np_random.random() >= sticky:
             self._held = action
         reward = float(self.ale.act(self._buttons[self._held]))
@@ -104,11 +104,11 @@ class AtariEnv(gym.Env[np.ndarray, Any]):
 
     def _skip(self, action: int) -> float:
         reward, pooled = 0.0, False
-        for left in range(self._config.frame_skip, 0, -1):
+        for left in range(self._settings.frame_skip, 0, -1):
             if self.ale.game_over():
                 break
             reward += self._frame(action)
-            if left == 2 and self._config.max_pool_frames:
+            if left == 2 and self._settings.max_pool_frames:
                 self._screen.read_earlier()
                 pooled = True
         self._screen.read_last(pooled)
@@ -118,7 +118,7 @@ class AtariEnv(gym.Env[np.ndarray, Any]):
         before, self._lives = self._lives, self.ale.lives()
         # At 0 lives a game may run on for some frames, and then reports its own end.
         lost = 0 < self._lives < before and not self.ale.game_over()
-        return lost and self._config.terminal_on_life_loss
+        return lost and self._settings.terminal_on_life_loss
 
     def _start_life(self) -> None:
         self._lives = self.ale.lives()
@@ -128,7 +128,7 @@ class AtariEnv(gym.Env[np.ndarray, Any]):
                 self._skip(_NOOP)
                 self._lives = self.ale.lives()
         frame = self._screen.small()
-        self._stack[...] = frame[..., None] if self._config.stack_padding == "repeat" else 0
+        self._stack[...] = frame[..., None] if self._settings.stack_padding == "repeat" else 0
         self._stack[..., -1] = frame
 
     def state_dict(self) -> State:

@@ -1,11 +1,29 @@
-"""Atari games by any usual spelling, and the scores that normalise them."""
+"""Atari games by any usual spelling, their settings, and the scores that normalise them."""
 
 import csv
+import dataclasses
 import functools
 import re
 from importlib import resources
 
+from trueppo.errors import suggest
+
 _DECORATION = re.compile(r"^(ale_py:)?(ale/|ale[-_])?|(noframeskip|deterministic)?([-_]?v\d+)?$")
+
+
+@dataclasses.dataclass(frozen=True)
+class GameSettings:
+    frame_skip: int
+    max_pool_frames: bool
+    frame_size: int
+    frame_stack: int
+    stack_padding: str
+    noop_max: int
+    sticky_actions: float
+    terminal_on_life_loss: bool
+    fire_on_reset: bool
+    full_action_space: bool
+    max_episode_frames: int
 
 
 @functools.cache
@@ -33,6 +51,13 @@ def find_game(name: str) -> str | None:
         return None
     games = (rom.title().replace("_", "") for rom in roms.get_all_rom_ids())
     return next((game for game in games if game.lower() == _letters(name)), None)
+
+
+def nearest_game(env_id: str) -> str | None:
+    """A suggestion, if the id is in the style of a game's."""
+    if not re.search(r"^ALE/|NoFrameskip", env_id):
+        return None
+    return suggest(re.sub(r"^ALE/|NoFrameskip|-v\d+", "", env_id), human_and_random())
 
 
 def rom_id(game: str) -> str:

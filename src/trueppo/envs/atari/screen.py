@@ -53,14 +53,14 @@ class Screen:
     def in_colour(self) -> np.ndarray:
         return np.asarray(self._palette[self._frames].max(axis=0))
 
-    def _read(self, which: int) -> None:
-        self._ale.getScreen(self._frames[which])
-        if _has_new_colour(self._codes[which], self._seen[which], self._known):
-            self._learn_colours(which)
+    def _read(self, frame: int) -> None:
+        self._ale.getScreen(self._frames[frame])
+        if _has_new_colour(self._codes[frame], self._seen[frame], self._known):
+            self._learn_colours(frame)
 
-    def _learn_colours(self, which: int) -> None:
-        self._palette[self._frames[which]] = self._ale.getScreenRGB()
-        self._known[self._frames[which]] = True
+    def _learn_colours(self, frame: int) -> None:
+        self._palette[self._frames[frame]] = self._ale.getScreenRGB()
+        self._known[self._frames[frame]] = True
         brighter = np.maximum(self._palette[:, None], self._palette)
         self._grey_of_pair = self._cv2.cvtColor(brighter, self._cv2.COLOR_RGB2GRAY)
 

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from gymnasium import Space, spaces
 
-from trueppo.config import Config
+from trueppo.envs.settings import EnvSettings
 from trueppo.envs.spaces import tree
 from trueppo.envs.spaces.observations import Arrays, BadValue
 from trueppo.errors import ConfigError
@@ -25,7 +25,7 @@ UNBOUNDED = 1e15  # authors write float32's maximum for "no bound"
 
 
 @dataclasses.dataclass
-class Part:
+class ActionLeaf:
     """One leaf of the action space."""
 
     path: tree.Path
@@ -40,26 +40,28 @@ class Part:
 
 
 class ActionLayout:
-    def __init__(self, space: Space[Any], config: Config) -> None:
+    def __init__(self, space: Space[Any], settings: EnvSettings) -> None:
         self.space = space
-        self.distribution = config.distribution
-        self.parts: list[Part] = []
+        self.distribution = settings.distribution
+        self.leaves: list[ActionLeaf] = []
         self.counts: list[int] = []  # options of each discrete choice
         self.continuous = 0
-        for path, leaf in tree.leaves(space):
-            if not isinstance(leaf, tree.ARRAY_SPACES):
+        for path, child in tree.leaves(space):
+            if not isinstance(child, tree.ARRAY_SPACES):
                 cure = "Use Box, Discrete, MultiDiscrete or MultiBinary, in a Dict or Tuple."
-                raise tree.unsupported("action", path, leaf, cure)
-            size = math.prod(leaf.shape or ())
-            if _is_discrete(leaf):
-                part = Part(path, leaf, DISCRETE, slice(len(self.counts), len(self.counts) + size))
-                part.first, counts = tree.categories(leaf)
+                raise tree.unsupported("action", path, child, cure)
+            key, size = (
+                DISCRETE if _is_discrete(child) else CONTINUOUS,
+                math.prod(child.shape or ()),
+            )
+            start = len(self.counts) if key == DISCRETE else self.continuous
+            self.leaves.append(leaf := ActionLeaf(path, child, key, slice(start, start + size)))
+            if key == DISCRETE:
+                leaf.first, counts = tree.categories(child)
                 self.counts += counts.tolist()
             else:
-                part = Part(path, leaf, CONTINUOUS, slice(self.continuous, self.continuous + size))
-                self._set_range(part, config.scale_actions)
+                self._set_range(leaf, settings.scale_actions)
                 self.continuous += size
-            self.parts.append(part)
         if not self.counts and not self.continuous:
             raise ConfigError("The action space is empty. Give the agent something to choose.")
         self.options = sum(self.counts)
@@ -69,25 +71,25 @@ class ActionLayout:
         self._plain_choice = space == spaces.Discrete(max(self.options, 1))
         self._plain_bounds = None
         if isinstance(space, spaces.Box) and space.dtype == np.float32 and len(space.shape) == 1:
-            part = self.parts[0]
-            if part.scale is None or (self.distribution == "gaussian" and _is_unit(part)):
-                self._plain_bounds = (part.low.astype(np.float32), part.high.astype(np.float32))
+            leaf = self.leaves[0]
+            if leaf.scale is None or (self.distribution == "gaussian" and _is_unit(leaf)):
+                self._plain_bounds = (leaf.low.astype(np.float32), leaf.high.astype(np.float32))
 
-    def _set_range(self, part: Part, scale_actions: bool) -> None:
-        space, integer = part.space, part.space.dtype.kind != "f"
+    def _set_range(self, leaf: ActionLeaf, scale_actions: bool) -> None:
+        space, integer = leaf.space, leaf.space.dtype.kind != "f"
         most = 2.0**53 if integer else float(np.finfo(space.dtype).max)
         low, high = (np.ravel(end).astype(np.float64) for end in (space.low, space.high))
-        part.low, part.high = np.clip(low, -most, most), np.clip(high, -most, most)
+        leaf.low, leaf.high = np.clip(low, -most, most), np.clip(high, -most, most)
         bounded = (low > -UNBOUNDED) & (high < UNBOUNDED)
         if self.distribution != "gaussian" and not bounded.all():
             raise ConfigError(
                 f"distribution {self.distribution} needs bounds, and action "
-                f"{tree.dotted(part.path, 'space')} has none. Bound it, or use gaussian."
+                f"{tree.dotted(leaf.path, 'space')} has none. Bound it, or use gaussian."
             )
         if scale_actions or integer or self.distribution != "gaussian":
             low, high = np.where(bounded, low, -1), np.where(bounded, high, 1)
-            part.centre = np.clip((low + high) / 2, part.low, part.high)
-            part.scale = (high - low) / 2
+            leaf.centre = np.clip((low + high) / 2, leaf.low, leaf.high)
+            leaf.scale = (high - low) / 2
 
     def shapes(self) -> dict[str, tuple[tuple[int, ...], Any]]:
         return {
@@ -95,51 +97,73 @@ class ActionLayout:
             CONTINUOUS: ((self.continuous,), np.float32),
         }
 
-    def unclipped(self, part: Part, actions: Arrays) -> np.ndarray:
-        """A part's values in the environment's units."""
-        values = actions[part.key][:, part.columns]
-        if part.key == DISCRETE:
-            return values + part.first  # type: ignore[no-any-return]
+    def unclipped(self, leaf: ActionLeaf, actions: Arrays) -> np.ndarray:
+        """A leaf's values in the environment's units."""
+        values = actions[leaf.key][:, leaf.columns]
+        if leaf.key == DISCRETE:
+            return values + leaf.first  # type: ignore[no-any-return]
         if self.distribution == "squashed":
             values = np.tanh(values)
         elif self.distribution == "beta":
             values = 2 * values - 1
-        return values if part.scale is None else part.centre + part.scale * values
+        return values if leaf.scale is None else leaf.centre + leaf.scale * values
 
-    def _decode_part(self, part: Part, actions: Arrays) -> np.ndarray:
-        values, space = self.unclipped(part, actions), part.space
-        if part.key == CONTINUOUS:
-            values = np.minimum(np.maximum(values, part.low), part.high)
+    def _decode_leaf(self, leaf: ActionLeaf, actions: Arrays) -> np.ndarray:
+        values, space = self.unclipped(leaf, actions), leaf.space
+        if leaf.key == CONTINUOUS:
+            values = np.minimum(np.maximum(values, leaf.low), leaf.high)
             if space.dtype.kind != "f":
                 values = np.rint(values)
         return values.astype(space.dtype, copy=False).reshape(len(values), *space.shape)
 
+    def encode(self, actions: Any, rows: int) -> Arrays:
+        """The inverse of `decode_batch`: the flat actions that give these in the environment."""
+        flat = {
+            key: np.zeros((rows, *shape), dtype) for key, (shape, dtype) in self.shapes().items()
+        }
+        for leaf in self.leaves:
+            values = np.reshape(
+                tree.pick(actions, leaf.path), flat[leaf.key][:, leaf.columns].shape
+            )
+            if leaf.key == DISCRETE:
+                values = values - leaf.first
+                if ((values < 0) | (values >= self.counts[leaf.columns]) | (values % 1 != 0)).any():
+                    raise ValueError(f"some lie outside {leaf.space}")
+            elif leaf.scale is not None:
+                values = (values - leaf.centre) / np.where(leaf.scale > 0, leaf.scale, 1)
+                inside = values.clip(-1 + 1e-6, 1 - 1e-6)  # a bound itself has no density
+                unsquashed = {"squashed": np.arctanh(inside), "beta": (inside + 1) / 2}
+                values = unsquashed.get(self.distribution, values)
+            flat[leaf.key][:, leaf.columns] = values
+        return flat
+
     def decode_batch(self, actions: Arrays) -> Any:
         """New arrays with a batch axis, in the space's structure."""
-        return tree.nest(self.space, (self._decode_part(part, actions) for part in self.parts))
+        return tree.nest(self.space, (self._decode_leaf(leaf, actions) for leaf in self.leaves))
 
     def decode(self, actions: Arrays) -> list[Any]:
         """One new action for each environment."""
         if self._plain_choice:
             return list(actions[DISCRETE].flat)
         if self._plain_bounds is not None:
-            (low, high), rows = self._plain_bounds, actions[CONTINUOUS]
-            return [np.minimum(np.maximum(rows[i], low), high) for i in range(len(rows))]
+            low, high = self._plain_bounds
+            rows = np.minimum(np.maximum(actions[CONTINUOUS], low), high)
+            return [rows[i] for i in range(len(rows))]
         if not self._nested:
-            return self._rows(self.parts[0], actions)
-        columns = [self._rows(part, actions) for part in self.parts]
+            return self._rows(self.leaves[0], actions)
+        columns = [self._rows(leaf, actions) for leaf in self.leaves]
         return [tree.nest(self.space, iter(row)) for row in zip(*columns, strict=True)]
 
-    def _rows(self, part: Part, actions: Arrays) -> list[Any]:
-        batch = self._decode_part(part, actions)
-        if batch.ndim == 1 and isinstance(part.space, spaces.Box):
+    def _rows(self, leaf: ActionLeaf, actions: Arrays) -> list[Any]:
+        batch = self._decode_leaf(leaf, actions)
+        if batch.ndim == 1 and isinstance(leaf.space, spaces.Box):
             return [batch[i, ...] for i in range(len(batch))]  # a scalar Box holds arrays
         return [batch[i] for i in range(len(batch))]
 
-    def write_mask(self, mask: Any, row: np.ndarray) -> None:
-        """Copy a mask, flat or nested as the space is, into `row`."""
+    def flat_mask(self, mask: Any) -> np.ndarray:
+        """One environment's mask, flat or nested as the space is, as a row of numbers."""
         try:
-            flags = self._flatten_mask(mask)
+            flags = self._flatten_mask(mask).astype(np.float32)
         except (KeyError, TypeError, ValueError):
             raise BadValue(f"action_mask is {mask!r:.60}, not an array of flags") from None
         if flags.size != self.options:
@@ -147,31 +171,36 @@ class ActionLayout:
                 f"action_mask has {flags.size} flags, but the action space has {self.options} "
                 "discrete options"
             )
-        row[:] = flags
-        if flags.dtype != bool and (row != flags).any():
-            raise BadValue(f"action_mask is {flags!s:.60}, but may hold only 0 and 1")
-        if not np.logical_or.reduceat(row, self.edges[:-1]).all():
-            raise BadValue("action_mask allows no legal action")
+        return flags
+
+    def checked_masks(self, flags: np.ndarray) -> np.ndarray:
+        """A batch of flat masks, as bools."""
+        masks = flags.astype(bool)
+        for row in (masks != flags).nonzero()[0].tolist():
+            raise BadValue(f"action_mask is {flags[row]!s:.60}, but may hold only 0 and 1", row)
+        for row in (~np.logical_or.reduceat(masks, self.edges[:-1], axis=1)).nonzero()[0].tolist():
+            raise BadValue("action_mask allows no legal action", row)
+        return masks
 
     def _flatten_mask(self, mask: Any) -> np.ndarray:
         if isinstance(mask, Mapping):
-            return np.concatenate([self._part_mask(part, mask) for part in self.parts])
+            return np.concatenate([self._leaf_mask(leaf, mask) for leaf in self.leaves])
         if isinstance(mask, tuple | list) and any(np.ndim(m) or m is None for m in mask[:1]):
             return np.concatenate([self._flatten_mask(m) for m in mask if m is not None])
         return np.ravel(mask)
 
-    def _part_mask(self, part: Part, mask: Mapping[str, Any]) -> np.ndarray:
+    def _leaf_mask(self, leaf: ActionLeaf, mask: Mapping[str, Any]) -> np.ndarray:
         try:
-            flags = tree.pick(mask, part.path)
+            flags = tree.pick(mask, leaf.path)
         except KeyError:
             flags = None
-        if flags is None or part.key == CONTINUOUS:
-            return np.ones(sum(self.counts[part.columns]) if part.key == DISCRETE else 0, bool)
+        if flags is None or leaf.key == CONTINUOUS:
+            return np.ones(sum(self.counts[leaf.columns]) if leaf.key == DISCRETE else 0, bool)
         return self._flatten_mask(flags)
 
 
-def _is_unit(part: Part) -> bool:
-    return bool(np.all(part.scale == 1) and np.all(part.centre == 0))
+def _is_unit(leaf: ActionLeaf) -> bool:
+    return bool(np.all(leaf.scale == 1) and np.all(leaf.centre == 0))
 
 
 def _is_discrete(space: Any) -> bool:

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from gymnasium import Space, spaces
 
-from trueppo.config import Config
+from trueppo.envs.settings import EnvSettings
 from trueppo.envs.spaces import tree
 from trueppo.errors import ConfigError, suggest
 
@@ -26,7 +26,20 @@ _WIDEST_VECTOR = 1_000_000
 
 
 class BadValue(Exception):
-    """What is wrong with a value. The caller adds where it came from."""
+    """What is wrong with a value in one row of a batch. The caller adds where it came from."""
+
+    def __init__(self, problem: str, row: int = 0, cure: str | None = None) -> None:
+        super().__init__(problem)
+        self.row, self.cure = row, cure
+
+    def at(self, row: int) -> "BadValue":
+        return BadValue(str(self), row, self.cure)
+
+
+def check_finite(batch: np.ndarray, if_nan: str, if_infinite: str) -> None:
+    if np.count_nonzero(finite := np.isfinite(batch)) < finite.size:
+        row = np.argwhere(~finite)[0, 0]
+        raise BadValue(if_nan if np.isnan(batch[row]).any() else if_infinite, row)
 
 
 @dataclasses.dataclass
@@ -46,6 +59,9 @@ class Field:
         self.is_box = isinstance(self.space, spaces.Box) and self.space.dtype != bool
         self.one_hot = isinstance(self.space, spaces.Discrete | spaces.MultiDiscrete)
         self.key = VECTOR if self.image_axes is None else f"image/{self.name}"
+        is_bytes = self.image_axes is not None and self.space.dtype == np.uint8
+        self.dtype = np.uint8 if is_bytes else np.float32
+        self._not_finite = f"{self.label} holds NaN", f"{self.label} holds infinity"
         self.frame_shape: tuple[int, ...] = (math.prod(self.shape),)
         if self.image_axes is not None:
             height, width, *channels = (self.shape[axis] for axis in self.image_axes)
@@ -55,7 +71,7 @@ class Field:
             self.offsets = np.cumsum(self.counts) - self.counts
             self.frame_shape = (int(self.counts.sum()),)
 
-    def read(self, obs: Any) -> np.ndarray:
+    def pick(self, obs: Any) -> np.ndarray:
         try:
             value = np.asarray(tree.pick(obs, self.path))
         except (KeyError, IndexError, TypeError, ValueError):
@@ -64,34 +80,45 @@ class Field:
             raise BadValue(f"{self.label} is {tree.pick(obs, self.path)!r:.60}, not numbers")
         return value
 
-    def encode(self, value: np.ndarray, frame: np.ndarray) -> None:
+    def read(self, obs: Any, *rows: int) -> np.ndarray:
+        """This leaf of one observation, or of a batch of so many `rows`, in the space's shape."""
+        value, shape = self.pick(obs), (*rows, *self.shape)
         # A lone number is as unambiguous in an array of one as it is bare.
-        if value.shape != self.shape and not value.size == math.prod(self.shape) == 1:
-            raise BadValue(f"{self.label} has shape {value.shape}, but its space has {self.shape}")
+        if value.shape != shape and not value.size == math.prod(shape) == math.prod(rows):
+            raise BadValue(f"{self.label} has shape {value.shape}, but its space has {shape}")
+        if self.dtype == np.uint8 != value.dtype and not (value == value // 1 % 256).all():
+            raise BadValue(f"{self.label} has values that its uint8 space cannot hold")
+        return value.reshape(shape)
+
+    def encode(self, values: np.ndarray) -> np.ndarray:
+        """A batch of this leaf as frames [N, *frame_shape]. They may be a view of it."""
+        if values.dtype.kind == "f":
+            check_finite(values, *self._not_finite)
+        if self.one_hot:
+            index = values.reshape(len(values), -1) - self.first
+            if np.count_nonzero(outside := (index < 0) | (index >= self.counts)):
+                row = np.argwhere(outside)[0, 0]
+                raise BadValue(
+                    f"{self.label} is {values[row]}, outside its space {self.space}", row
+                )
+            frames = np.zeros((len(values), *self.frame_shape), np.float32)
+            frames[np.arange(len(values))[:, None], self.offsets + index.astype(np.int64)] = 1
+            return frames
         if self.image_axes is not None:
-            if frame.dtype == np.uint8 != value.dtype and not (value == value // 1 % 256).all():
-                raise BadValue(f"{self.label} has values that its uint8 space cannot hold")
-            frame[...] = value.transpose(self.image_axes).reshape(self.frame_shape)
-        elif self.one_hot:
-            index = value.ravel() - self.first
-            if not ((index >= 0) & (index < self.counts)).all():
-                raise BadValue(f"{self.label} is {value}, outside its space {self.space}")
-            frame[...] = 0
-            frame[self.offsets + index.astype(np.int64)] = 1
-        else:
-            frame[...] = value.ravel()
+            values = values.transpose(0, *(axis + 1 for axis in self.image_axes))
+        return values.reshape(len(values), *self.frame_shape)
 
 
 class ObservationLayout:
-    """Where each leaf of an observation goes. `prestacked` observations are Atari's."""
+    """Where each leaf of an observation goes. `prestacked` ones are stacks of frames already."""
 
-    def __init__(self, space: Space[Any], config: Config, prestacked: bool) -> None:
+    def __init__(self, space: Space[Any], settings: EnvSettings, prestacked: bool) -> None:
         self.space = space
         self.prestacked = prestacked
-        self.stack = 1 if prestacked else config.frame_stack
-        self.repeat_padding = config.stack_padding == "repeat"
+        self.stack = 1 if prestacked else settings.frame_stack
+        self.repeat_padding = settings.stack_padding == "repeat"
         self.notes: list[str] = []
-        self.fields = self._find_fields(config)
+        self.fields = self._find_fields(settings)
         self.images = [field for field in self.fields if field.key != VECTOR]
         self.vectors = [field for field in self.fields if field.key == VECTOR]
 
@@ -106,13 +133,13 @@ class ObservationLayout:
                 f"The observation is {self.width:,} numbers wide with discrete values one-hot, "
                 f"past the limit of {_WIDEST_VECTOR:,}. Declare large counts as a Box."
             )
-        plain = self.stack == 1 and isinstance(space, spaces.Box) and len(space.shape) == 1
-        self._plain_shape = space.shape if plain and self.width <= 128 else None
+        is_plain = isinstance(space, spaces.Box) and len(space.shape) == 1
+        self._plain_shape = space.shape if is_plain else None
 
-    def _find_fields(self, config: Config) -> list[Field]:
-        found = list(tree.leaves(self.space))
-        names = {tree.dotted(path[: i + 1], "") for path, _ in found for i in range(len(path))}
-        for key in (*config.ignore_keys, *config.critic_only_keys):
+    def _find_fields(self, settings: EnvSettings) -> list[Field]:
+        leaves = list(tree.leaves(self.space))
+        names = {tree.dotted(path[: i + 1], "") for path, _ in leaves for i in range(len(path))}
+        for key in (*settings.ignore_keys, *settings.critic_only_keys):
             if key not in names:
                 raise ConfigError(f"The observation has no key {key!r}. {suggest(key, names)}")
 
@@ -120,9 +147,9 @@ class ObservationLayout:
             return any(f"{tree.dotted(path, '')}.".startswith(f"{key}.") for key in keys)
 
         fields = []
-        for path, space in found:
+        for path, space in leaves:
             name = tree.dotted(path, "obs")
-            if among(path, config.ignore_keys):
+            if among(path, settings.ignore_keys):
                 continue
             if path and (isinstance(space, spaces.Text) or type(space).__name__ == "MissionSpace"):
                 self.notes.append(
@@ -133,8 +160,8 @@ class ObservationLayout:
                 cure = f"Leave it out with --ignore-keys {name}, or pad" if path else "Pad"
                 raise tree.unsupported("observation", path, space, f"{cure} it into a Box.")
             elif math.prod(space.shape or ()):
-                axes = self._image_axes(name, space, config)
-                fields.append(Field(path, space, among(path, config.critic_only_keys), axes))
+                axes = self._image_axes(name, space, settings)
+                fields.append(Field(path, space, among(path, settings.critic_only_keys), axes))
         if all(field.critic_only for field in fields):
             raise ConfigError(
                 "The policy is left with nothing to observe. Name fewer ignore_keys or "
@@ -142,11 +169,11 @@ class ObservationLayout:
             )
         return fields
 
-    def _image_axes(self, name: str, space: Any, config: Config) -> tuple[int, ...] | None:
-        shape, layout = space.shape, config.image_layout
+    def _image_axes(self, name: str, space: Any, settings: EnvSettings) -> tuple[int, ...] | None:
+        shape, layout = space.shape, settings.image_layout
         if not isinstance(space, spaces.Box) or not 2 <= len(shape) <= 4:
             return None
-        if layout == "flat" or config.encoder == "mlp":
+        if layout == "flat":
             return None
         guessed = layout == "auto" and not self.prestacked
         channels = shape[-3:]
@@ -175,39 +202,39 @@ class ObservationLayout:
         shapes: dict[str, tuple[tuple[int, ...], Any]] = {VECTOR: ((self.width,), np.float32)}
         for field in self.images:
             height, width, channels = field.frame_shape
-            dtype = np.uint8 if field.space.dtype == np.uint8 else np.float32
-            shapes[field.key] = ((height, width, channels * self.stack), dtype)
+            shapes[field.key] = ((height, width, channels * self.stack), field.dtype)
         return shapes
 
-    def write(self, obs: Any, row: Mapping[str, np.ndarray], new_episode: bool) -> None:
-        """Copy one observation into `row`, on top of the frames that are stacked there."""
+    def blank_raw(self, rows: int) -> list[np.ndarray]:
+        """Room for a batch of each field, as the environment gives it."""
+        return [np.zeros((rows, *f.shape), float if f.one_hot else f.dtype) for f in self.fields]
+
+    def copy_raw(self, obs: Any, raw: list[np.ndarray], row: int) -> None:
         if type(obs) is np.ndarray and obs.shape == self._plain_shape and obs.dtype.kind == "f":
-            vector = row[VECTOR]
-            vector[...] = obs
-            if math.isfinite(sum(vector.tolist())):  # on a short vector, far quicker than NumPy
-                return
+            raw[0][row] = obs  # the commonest case, where `read` would cost a tenth of a cheap step
         else:
-            for field in self.fields:
-                self.write_field(field, field.read(obs), row, new_episode)
-        self.check_finite(row)
+            for field, batch in zip(self.fields, raw, strict=True):
+                batch[row] = field.read(obs)
 
-    def write_field(
-        self, field: Field, value: np.ndarray, row: Mapping[str, np.ndarray], new_episode: bool
-    ) -> None:
-        frames, size = self.frames(field, row), field.frame_shape[-1]
-        if self.stack > 1 and not new_episode:
-            frames[..., :-size] = frames[..., size:]
-        field.encode(value, frames[..., -size:])
-        if self.stack > 1 and new_episode:
-            padding = np.tile(frames[..., -size:], self.stack - 1) if self.repeat_padding else 0
-            frames[..., :-size] = padding
+    def encode(self, raw: list[np.ndarray], obs: Arrays, first: np.ndarray | None = None) -> None:
+        """Put a batch on top of the frames in `obs`. The rows `first` begin an episode."""
+        for field, values in zip(self.fields, raw, strict=True):
+            frames, size = self.frames(field, obs), field.frame_shape[-1]
+            if self.stack > 1:
+                frames[..., :-size] = frames[..., size:]
+            frames[..., -size:] = field.encode(values)
+        if first is not None and self.stack > 1:
+            self.encode_first(raw, obs, first)
 
-    def check_finite(self, row: Mapping[str, np.ndarray]) -> None:
-        for field in self.fields:
-            frames = self.frames(field, row)
-            if frames.dtype != np.uint8 and not np.isfinite(frames).all():
-                kind = "NaN" if np.isnan(frames).any() else "infinity"
-                raise BadValue(f"{field.label} holds {kind}")
+    def encode_first(self, raw: list[np.ndarray], obs: Arrays, rows: np.ndarray) -> None:
+        """Begin an episode in these rows of `obs`, and leave the others."""
+        for field, values in zip(self.fields, raw, strict=True):
+            try:
+                frame = field.encode(values[rows])
+            except BadValue as problem:
+                raise problem.at(rows[problem.row]) from None
+            padding = [frame if self.repeat_padding else np.zeros_like(frame)] * (self.stack - 1)
+            self.frames(field, obs)[rows] = np.concatenate([*padding, frame], -1)
 
     @staticmethod
     def frames(field: Field, arrays: Mapping[str, Any]) -> Any:

@@ -1,154 +1,168 @@
-"""Saving an open episode, and returning to it.
+"""Saving the open episodes of a list of environments, and returning to them.
 
-Pickling drops the state of MuJoCo, Box2D and Atari without a word. So an episode is stored as
-its seed and its actions, unless the environment has `state_dict` and `load_state_dict`.
+Pickling drops the state of many simulators without a word. So an episode is stored as its seed
+and its actions, unless the environment has `state_dict` and `load_state_dict`.
 """
 
 import collections
+import types
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
-from trueppo.envs.atari.env import CannotRestore
+from trueppo.envs import gymnasium_api as api
+from trueppo.envs.contract import CannotRestore, Step
+from trueppo.envs.settings import EnvSettings
 from trueppo.envs.spaces.actions import CONTINUOUS, DISCRETE
 from trueppo.envs.spaces.observations import Arrays
-from trueppo.envs.vector.slot import Slot
-from trueppo.system.storage import State, encode_state
+from trueppo.envs.vector.batch import Batch
+from trueppo.envs.vector.listed import EnvList
+from trueppo.system.storage import State, is_storable
 
-TURNED_OFF = "replay_on_resume is off"
 LONGEST_REPLAY = 100_000
+_TURNED_OFF = "replay_on_resume is off"
+Change = tuple[int, int, str, Any]  # a call of `set_attr`: its episode, step, name and value
 
 
-class History:
-    """The actions of recent vector steps, as far back as an open episode reaches."""
-
-    def __init__(self, slots: list[Slot]) -> None:
-        self._slots = slots
-        self._steps: collections.deque[tuple[bytes, bytes]] = collections.deque()
+class ReplayableBatch(Batch):
+    def __init__(self, simulator: EnvList, settings: EnvSettings, *arguments: Any) -> None:
+        super().__init__(simulator, settings, *arguments)
+        self._envs, self._has_hooks = simulator.envs, _has_hooks(simulator.envs[0])
+        self._records = settings.replay_on_resume and not self._has_hooks
+        # The actions of recent steps, as far back as an open episode reaches.
+        self._actions: collections.deque[tuple[bytes, bytes]] = collections.deque()
         self._trim_at = 0
+        self._changes: list[list[Change]] = [[] for _ in self._envs]
 
-    def record(self, actions: Arrays) -> None:
-        if len(self._steps) >= self._trim_at:
-            lengths = [slot.length for slot in self._slots if slot.length <= LONGEST_REPLAY]
-            for _ in range(len(self._steps) - max(lengths, default=0)):
-                self._steps.popleft()
-            self._trim_at = len(self._steps) + 1024
-        self._steps.append((actions[DISCRETE].tobytes(), actions[CONTINUOUS].tobytes()))
+    def step(self, actions: Arrays) -> Step:
+        if self._records:
+            if len(self._actions) >= self._trim_at:
+                needed = self.lengths[self.lengths <= LONGEST_REPLAY].max(initial=0)
+                for _ in range(len(self._actions) - needed):
+                    self._actions.popleft()
+                self._trim_at = len(self._actions) + 1024
+            self._actions.append((actions[DISCRETE].tobytes(), actions[CONTINUOUS].tobytes()))
+        return super().step(actions)
 
-    def episodes(self) -> list[Arrays]:
-        """For each slot, the actions of its open episode (the latest, if it is too long)."""
-        count, stacked = len(self._steps), {}
-        for i, (key, (shape, dtype)) in enumerate(self._slots[0].actions.shapes().items()):
-            data = b"".join(step[i] for step in self._steps)
-            stacked[key] = np.frombuffer(data, dtype).reshape(count, len(self._slots), *shape)
-        return [
-            {key: array[max(0, count - slot.length) :, row] for key, array in stacked.items()}
-            for row, slot in enumerate(self._slots)
-        ]
+    def reach(self, method: str, name: str, /, *args: Any, **kwargs: Any) -> list[Any]:
+        results = super().reach(method, name, *args, **kwargs)
+        for row, changes in enumerate(self._changes if method == "set_attr" else ()):
+            episode, length = int(self.episodes[row]), int(self.lengths[row])
+            # Of the changes before this episode, a replay needs each attribute's last one only.
+            earlier = {change[2]: change for change in changes if change[0] < episode}
+            current = [change for change in changes if change[0] == episode]
+            changes[:] = [*earlier.values(), *current, (episode, length, name, args[0])]
+        return results
 
-    def restart(self, episodes: list[Arrays | None]) -> None:
-        """Hold these open episodes, which all end at the present step."""
-        count = max((len(episode[DISCRETE]) for episode in episodes if episode), default=0)
-        stacked = {
-            key: np.zeros((count, len(episodes), *shape), dtype)
-            for key, (shape, dtype) in self._slots[0].actions.shapes().items()
+    def state_dict(self) -> list[State]:
+        recorded, count = {}, len(self._actions)
+        for i, (key, (shape, dtype)) in enumerate(self.layouts.actions.shapes().items()):
+            data = b"".join(step[i] for step in self._actions)
+            recorded[key] = np.frombuffer(data, dtype).reshape(count, self.num_envs, *shape)
+        return [self._saved(row, recorded) for row in range(self.num_envs)]
+
+    def _saved(self, row: int, recorded: Arrays) -> State:
+        env, length = self._envs[row], int(self.lengths[row])
+        state: State = {
+            "episode": self.episodes[row],
+            "score": self.scores[row],
+            "length": length,
+            "obs": {key: array[row].copy() for key, array in self.latest.obs.items()},
+            "changes": [change for change in self._changes[row] if is_storable(change)],
         }
-        for row, episode in enumerate(episodes):
-            for key, actions in (episode or {}).items():
-                stacked[key][count - len(actions) :, row] = actions
-        pairs = zip(stacked[DISCRETE], stacked[CONTINUOUS], strict=True)
-        self._steps = collections.deque((d.tobytes(), c.tobytes()) for d, c in pairs)
+        if len(state["changes"]) < len(self._changes[row]):
+            return state | {"obstacle": "set_attr was given a value that a file cannot hold"}
+        if self._has_hooks:
+            if not is_storable(own := env.get_wrapper_attr("state_dict")()):
+                return state | {"obstacle": "its state_dict holds more than arrays and JSON values"}
+            return state | {"own": own, "random": env.unwrapped.np_random.bit_generator.state}
+        if not self._records:
+            return state | {"obstacle": _TURNED_OFF}
+        if length > LONGEST_REPLAY:
+            return state | {"obstacle": f"its episode is longer than {LONGEST_REPLAY:,} steps"}
+        return state | {"actions": {k: v[len(v) - length :, row] for k, v in recorded.items()}}
+
+    def load_state_dict(self, states: list[State], obstacle: str | None) -> dict[int, str]:
+        if not (self._records or self._has_hooks):
+            obstacle = _TURNED_OFF
+        reasons = [self._restore(row, state, obstacle) for row, state in enumerate(states)]
+        count = int(self.lengths.max()) if self._records else 0
+        recorded = {
+            key: np.zeros((count, self.num_envs, *shape), dtype)
+            for key, (shape, dtype) in self.layouts.actions.shapes().items()
+        }
+        for row in np.flatnonzero(self.lengths) if self._records else ():
+            for key, actions in states[row]["actions"].items():
+                recorded[key][count - len(actions) :, row] = actions
+        pairs = zip(recorded[DISCRETE], recorded[CONTINUOUS], strict=True)
+        self._actions = collections.deque((d.tobytes(), c.tobytes()) for d, c in pairs)
+        return {self.first + row: reason for row, reason in enumerate(reasons) if reason}
+
+    def _restore(self, row: int, state: State, obstacle: str | None) -> str | None:
+        """Return to the saved episode, or start a fresh one and say why."""
+        env, index = self._envs[row], self.first + row
+        # Episodes differ in length, so each is replayed in a batch of its own.
+        simulator = EnvList(lambda: env, self.settings, range(index, index + 1))
+        alone = Batch(simulator, self.settings, self.seeds, self.latest.rows(row, row + 1), index)
+        self._changes[row] = changes = [tuple(change) for change in state["changes"]]
+        if (obstacle := obstacle or state.get("obstacle")) is None:
+            _apply(env, [change for change in changes if change[0] < state["episode"]])
+            alone.episodes[0] = state["episode"] - 1
+            alone.reset()
+            obstacle = (_load_own if "own" in state else _replay)(alone, env, state)
+        if obstacle is not None:
+            _apply(env, changes)
+            alone.episodes[0] = state["episode"]
+            alone.reset()
+        for name in ("episodes", "scores", "lengths"):
+            getattr(self, name)[row] = getattr(alone, name)[0]
+        return obstacle
 
 
-def has_hooks(env: gym.Env[Any, Any]) -> bool:
+def _has_hooks(env: gym.Env[Any, Any]) -> bool:
     return env.has_wrapper_attr("state_dict") and env.has_wrapper_attr("load_state_dict")
 
 
-def save(slot: Slot, actions: Arrays | None) -> State:
-    """`actions` are those of the open episode, or None where they were not recorded."""
-    state: State = {
-        "episode": slot.episode,
-        "score": slot.score,
-        "length": slot.length,
-        "obs": {key: array.copy() for key, array in slot.row.items()},
-        "changes": [change for change in slot.changes if _storable(change)],
-    }
-    if len(state["changes"]) < len(slot.changes):
-        state["obstacle"] = "set_attr was given a value that a file cannot hold"
-    elif has_hooks(slot.env):
-        own = slot.env.get_wrapper_attr("state_dict")()
-        if _storable(own):
-            state |= {"own": own, "random": slot.env.unwrapped.np_random.bit_generator.state}
-        else:
-            state["obstacle"] = "its state_dict holds more than arrays and JSON values"
-    elif actions is None:
-        state["obstacle"] = TURNED_OFF
-    elif slot.length > LONGEST_REPLAY:
-        state["obstacle"] = f"its episode is longer than {LONGEST_REPLAY:,} steps"
-    else:
-        state["actions"] = actions
-    return state
-
-
-def restore(slot: Slot, state: State, obstacle: str | None) -> str | None:
-    """Return to the saved episode, or start a fresh one and say why."""
-    obstacle = obstacle or state.get("obstacle")
-    slot.changes = [tuple(change) for change in state["changes"]]
-    if obstacle is None:
-        _apply(slot, [change for change in slot.changes if change[0] < state["episode"]])
-        slot.episode = state["episode"] - 1
-        slot.reset()
-        obstacle = _load_own(slot, state) if "own" in state else _replay(slot, state)
-    if obstacle is not None:
-        _apply(slot, slot.changes)
-        slot.episode = state["episode"]
-        slot.reset()
-    return obstacle
-
-
-def _load_own(slot: Slot, state: State) -> str | None:
-    if not has_hooks(slot.env):
+def _load_own(alone: Batch, env: gym.Env[Any, Any], state: State) -> str | None:
+    if not _has_hooks(env):
         return "it no longer has load_state_dict"
-    _apply(slot, slot.changes)
+    _apply(env, state["changes"])
     try:
-        slot.env.get_wrapper_attr("load_state_dict")(state["own"])
+        env.get_wrapper_attr("load_state_dict")(state["own"])
     except CannotRestore as reason:
         return str(reason)
-    slot.env.unwrapped.np_random.bit_generator.state = state["random"]
-    layer = slot.env
-    while isinstance(layer, gym.Wrapper):  # gym.make adds a time limit that the hooks cannot see
-        if isinstance(layer, gym.wrappers.TimeLimit):
-            layer._elapsed_steps = state["length"]
-        layer = layer.env
-    slot.score, slot.length = state["score"], state["length"]
-    for key, array in slot.row.items():
-        array[...] = state["obs"][key]
+    env.unwrapped.np_random.bit_generator.state = state["random"]
+    # The hooks cannot see a time limit around them. It catches up on steps that do nothing.
+    idle: Any = types.SimpleNamespace(step=lambda action: (None, 0.0, False, False, {}))
+    for wrapper in api.wrappers(env):
+        if isinstance(wrapper, gym.wrappers.TimeLimit):
+            inner, wrapper.env = wrapper.env, idle
+            for _ in range(state["length"]):
+                wrapper.step(None)
+            wrapper.env = inner
+    alone.scores[0], alone.lengths[0] = state["score"], state["length"]
+    for key, array in alone.latest.obs.items():
+        array[0] = state["obs"][key]
     return None
 
 
-def _replay(slot: Slot, state: State) -> str | None:
+def _replay(alone: Batch, env: gym.Env[Any, Any], state: State) -> str | None:
     differs = "replaying its episode gave another result, so it is not deterministic"
     due = collections.defaultdict(list)
-    for change in slot.changes:
+    for change in state["changes"]:
         due[change[0], change[1]].append(change)
-    for action in slot.actions.decode(state["actions"]):
-        _apply(slot, due[slot.episode, slot.length])
-        if slot.step(action) is not None:
+    for t in range(state["length"]):
+        _apply(env, due[state["episode"], t])
+        if alone.step({key: array[t : t + 1] for key, array in state["actions"].items()}).finished[
+            0
+        ]:
             return differs
-    _apply(slot, due[slot.episode, slot.length])
-    same = all(np.array_equal(array, state["obs"][key]) for key, array in slot.row.items())
-    return None if same and slot.score == state["score"] else differs
+    _apply(env, due[state["episode"], state["length"]])
+    same = (np.array_equal(array[0], state["obs"][key]) for key, array in alone.latest.obs.items())
+    return None if all(same) and alone.scores[0] == state["score"] else differs
 
 
-def _apply(slot: Slot, changes: list[tuple[int, int, str, Any]]) -> None:
+def _apply(env: gym.Env[Any, Any], changes: list[Change]) -> None:
     for _, _, name, value in changes:
-        slot.env.set_wrapper_attr(name, value)
-
-
-def _storable(value: Any) -> bool:
-    try:
-        encode_state("probe", {"value": value})
-    except Exception:  # safetensors and json each have errors of their own
-        return False
-    return True
+        env.set_wrapper_attr(name, value)

@@ -1,203 +1,185 @@
-"""Environments in worker processes, which write their results to shared memory.
+"""Environments in worker processes, which write their steps to shared memory."""
 
-Workers are fresh interpreters. They need no `__main__` guard in the user's script, and they do
-not import torch.
-"""
-
-import dataclasses
+import contextlib
+import functools
 import itertools
 import os
 import pickle
-import select
-import socket
-import subprocess
-import sys
-from collections.abc import Callable
-from multiprocessing.connection import Connection
+import signal
+import traceback
 from typing import Any
 
 import cloudpickle
 import numpy as np
 
-from trueppo.config import Config
-from trueppo.envs.contract import Buffers, Episode, VectorEnv
+from trueppo.envs.contract import Layouts, Step, VectorEnv
+from trueppo.envs.settings import EnvSettings
 from trueppo.envs.spaces import tree
-from trueppo.envs.spaces.actions import ActionLayout
-from trueppo.envs.spaces.observations import Arrays, ObservationLayout
-from trueppo.envs.vector import worker
+from trueppo.envs.spaces.observations import Arrays
+from trueppo.envs.vector.batch import layouts_of
+from trueppo.envs.vector.listed import EnvList, Factory
+from trueppo.envs.vector.replay import ReplayableBatch
 from trueppo.envs.vector.shared import SharedAllocator, anonymous_file
-from trueppo.errors import ConfigError, RunError
+from trueppo.errors import ConfigError, Error, RunError
 from trueppo.system import machine
+from trueppo.system.children import Child
 from trueppo.system.storage import State
 
 _START_TIMEOUT_S = 120.0
+_STEP = _NO_NEWS = b""  # the request and the usual reply of a step, which skip pickling
 
 
 class WorkerCrash(RuntimeError):
     """The user's environment raised in a worker. The message is its traceback."""
 
 
-def how_it_ended(status: int) -> str:
-    return f"signal {-status}" if status < 0 else f"exit status {status}"
+def _shared(layouts: Layouts, settings: EnvSettings, memory: int) -> tuple[Step, Arrays]:
+    """The steps and actions of all environments. Every process that asks gets the same memory."""
+    zeros, count = SharedAllocator(memory), settings.num_envs
+    latest = Step.allocate(layouts, count, len(settings.rollout_info_keys), zeros)
+    shapes = layouts.actions.shapes().items()
+    return latest, {key: zeros((count, *shape), dtype) for key, (shape, dtype) in shapes}
 
 
 class _Worker:
-    def __init__(self, number: int, indices: range, memory: int) -> None:
-        self.indices = indices
-        self.name = f"Worker {number} (environments {indices[0]} to {indices[-1]})"
-        ours, theirs = socket.socketpair()
-        with theirs:
-            arguments = (theirs.fileno(), memory, os.getpid())
-            self.process = subprocess.Popen(
-                [sys.executable, "-P", "-m", worker.__name__, *map(str, arguments)],
-                stdin=subprocess.DEVNULL,
-                pass_fds=arguments[:2],
-                start_new_session=True,
-                env={**os.environ, **machine.share(1), **machine.import_path()},
-            )
-        self.connection: Connection[Any, Any] = Connection(ours.detach())
-        self._poll = select.poll()
-        self._poll.register(self.connection, select.POLLIN)
-        self._busy = False
+    """What runs in a worker: a batch of some of the environments, on the run's command."""
 
-    def send(self, message: bytes) -> None:
-        self._busy = True
+    def __init__(self, factory: Factory, settings: EnvSettings, seeds: Any, memory: int) -> None:
+        self._factory, self._settings, self._seeds, self._memory = factory, settings, seeds, memory
+
+    def __call__(self, connection: Any) -> None:
+        # Schedulers signal every process of a job. The run needs its workers until it has saved.
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, signal.SIG_IGN)
+        # As a batch job, a woken worker does not take the core from a run with others to wake.
+        with contextlib.suppress(AttributeError, OSError):
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+        with contextlib.ExitStack() as self._at_exit, contextlib.suppress(EOFError, OSError):
+            while True:
+                connection.send_bytes(self._answer(connection.recv_bytes()))
+
+    def _answer(self, request: bytes) -> bytes:
         try:
-            self.connection.send_bytes(message)
-        except OSError:
-            raise self._died() from None
+            if request == _STEP:
+                final_info = self._envs.step(self._actions).final_info
+                return pickle.dumps(final_info) if final_info else _NO_NEWS
+            name, args, kwargs = pickle.loads(request)
+            method = getattr(self if hasattr(self, name) else self._envs, name)
+            return bytes(cloudpickle.dumps(method(*args, **kwargs)))
+        except Error as error:
+            return pickle.dumps(error)
+        except Exception:
+            return pickle.dumps(WorkerCrash(traceback.format_exc()))
 
-    def receive(self, timeout_s: float | None) -> tuple[str, Any]:
-        if not self._poll.poll(timeout_s and timeout_s * 1000):
-            raise RunError(
-                f"{self.name} gave no answer in {timeout_s:g} s, so an environment has hung. If "
-                "it is only slow, raise worker_timeout_s."
-            )
-        try:
-            reply = self.connection.recv_bytes()
-        except (EOFError, OSError):
-            raise self._died() from None
-        self._busy = False
-        return ("ok", []) if reply == worker.NOTHING else pickle.loads(reply)
+    def start(self, indices: range) -> Any:
+        simulator = EnvList(self._factory, self._settings, indices)
+        self._at_exit.callback(simulator.close)
+        layouts, start, stop = simulator.layouts, indices.start, indices.stop
+        latest, actions = _shared(layouts, self._settings, self._memory)
+        self._actions = {key: array[start:stop] for key, array in actions.items()}
+        share = latest.rows(start, stop)
+        self._envs = ReplayableBatch(simulator, self._settings, self._seeds, share, start)
+        spaces = [tree.to_json(layout.space) for layout in (layouts.observations, layouts.actions)]
+        return spaces, layouts.observations.prestacked, self._envs.has_time_limit
 
-    def _died(self) -> RunError:
-        self.stop()
-        how = how_it_ended(self.process.returncode)
-        return RunError(
-            f"{self.name} died with {how}. Look for a crash in the environment, or a lack of "
-            "memory."
-        )
-
-    def stop(self) -> None:
-        self.connection.close()
-        try:
-            self.process.wait(0.5 if self._busy else 5)
-        except subprocess.TimeoutExpired:
-            self.process.kill()
-            self.process.wait()
+    def reset(self) -> bool:
+        self._envs.reset()
+        return self._envs.layouts.masked
 
 
 class WorkerEnvs(VectorEnv):
     def __init__(
-        self, factory: Callable[[], Any], config: Config, seeds: np.random.SeedSequence, count: int
+        self, factory: Factory, settings: EnvSettings, seeds: np.random.SeedSequence, count: int
     ) -> None:
-        if os.name != "posix":
-            raise ConfigError("Worker processes need Linux or macOS. Set workers to 0.")
-        self.num_envs, self.workers = config.num_envs, count
-        self._timeout_s = config.worker_timeout_s
-        self._workers: list[_Worker] = []
-        self._memory: int | None = anonymous_file()
+        self.num_envs, self.workers = settings.num_envs, count
+        self._timeout_s = settings.worker_timeout_s
+        edges = [self.num_envs * number // count for number in range(count + 1)]
+        self._shares = [range(*pair) for pair in itertools.pairwise(edges)]
+        self._children: list[Child] = []
+        memory = anonymous_file()
         try:
-            self._start(factory, config, seeds, self._memory)
+            job = _Worker(factory, settings, seeds, memory)
+            start = functools.partial(Child, job, machine.share(1), descriptors=[memory])
+            self._children.extend(start(grace_s=0.5) for _ in range(count))
+            timeout_s = self._timeout_s and max(self._timeout_s, _START_TIMEOUT_S)
+            replies = self._ask([_request("start", share) for share in self._shares], timeout_s)
+            if any(reply != replies[0] for reply in replies):
+                raise ConfigError("The workers' environments differ in their spaces. Match them.")
+            (observed, acted), stacked, self.has_time_limit = replies[0]
+            spaces = tree.from_json(observed), tree.from_json(acted)
+            self.layouts = layouts_of(spaces, settings, stacked)
+            self.latest, self._actions = _shared(self.layouts, settings, memory)
         except BaseException:
             self.close()
             raise
+        finally:
+            os.close(memory)
 
-    def _start(
-        self, factory: Callable[[], Any], config: Config, seeds: np.random.SeedSequence, memory: int
-    ) -> None:
-        try:
-            recipe = cloudpickle.dumps((factory, without_torch(config)))
-        except Exception as error:
-            raise ConfigError(
-                f"The environment cannot be sent to a worker: {error}. Build what it needs inside "
-                "its factory, or set workers to 0."
-            ) from None
-        edges = [self.num_envs * i // self.workers for i in range(self.workers + 1)]
-        for number, (start, stop) in enumerate(itertools.pairwise(edges)):
-            self._workers.append(_Worker(number, range(start, stop), memory))
-        for each in self._workers:
-            each.send(pickle.dumps(("start", (recipe, seeds, each.indices), {})))
-        replies = self._collect(self._timeout_s and max(self._timeout_s, _START_TIMEOUT_S))
-        (observation_space, action_space), prestacked, self.time_limit = replies[0]
-        if any(reply != replies[0] for reply in replies):
-            raise ConfigError("The workers' environments differ in their spaces. Make them alike.")
-        self.observations = ObservationLayout(tree.from_json(observation_space), config, prestacked)
-        self.actions = ActionLayout(tree.from_json(action_space), config)
-        allocate = SharedAllocator(memory)
-        self.buffers = Buffers(self.observations, self.actions, self.num_envs, allocate)
-        self._actions = worker.shared_actions(self, self.num_envs, allocate)
-
-    def _collect(self, timeout_s: float | None) -> list[Any]:
+    def _ask(self, requests: list[bytes], timeout_s: float | None) -> list[Any]:
+        for child, request in zip(self._children, requests, strict=True):
+            child.send(request)
         # Every reply is read before any is raised, so that the next request starts in step.
-        replies = [each.receive(timeout_s) for each in self._workers]
-        for each, (status, value) in zip(self._workers, replies, strict=True):
-            if status == "error":
-                raise value
-            if status == "crash":
-                raise WorkerCrash(f"{each.name} raised an exception:\n\n{value}")
-        return [value for _, value in replies]
+        replies = [self._reply(number, timeout_s) for number in range(self.workers)]
+        for number, reply in enumerate(replies):
+            if isinstance(reply, WorkerCrash):
+                raise WorkerCrash(f"{self._name(number)} raised an exception:\n\n{reply}")
+            if isinstance(reply, Error):
+                raise reply
+        return replies
 
-    def _ask(self, name: str, /, *args: Any, **kwargs: Any) -> list[Any]:
-        message = cloudpickle.dumps((name, args, kwargs))
-        for each in self._workers:
-            each.send(message)
-        return self._collect(self._timeout_s)
+    def _ask_all(self, name: str, /, *args: Any, **kwargs: Any) -> list[Any]:
+        return self._ask([_request(name, *args, **kwargs)] * self.workers, self._timeout_s)
+
+    def _reply(self, number: int, timeout_s: float | None) -> Any:
+        try:
+            reply = self._children[number].receive(timeout_s)
+        except TimeoutError:
+            self._children[number].end()
+            raise RunError(
+                f"{self._name(number)} gave no answer in {timeout_s:g} s, so an environment has "
+                "hung. If it is only slow, raise worker_timeout_s."
+            ) from None
+        except EOFError as how:
+            raise RunError(
+                f"{self._name(number)} died with {how}. Look for a crash in the environment, or a "
+                "lack of memory."
+            ) from None
+        return {} if reply == _NO_NEWS else pickle.loads(reply)
+
+    def _name(self, number: int) -> str:
+        share = self._shares[number]
+        return f"Worker {number} (environments {share[0]} to {share[-1]})"
 
     def reset(self) -> None:
-        self.masked = any(self._ask("reset"))
+        self.layouts.masked = any(self._ask_all("reset"))
 
-    def step(self, actions: Arrays) -> list[Episode]:
+    def step(self, actions: Arrays) -> Step:
         for key, array in self._actions.items():
             array[...] = actions[key]
-        for each in self._workers:
-            each.send(worker.STEP)
-        return _joined(self._collect(self._timeout_s))
+        replies = zip(self._shares, self._ask([_STEP] * self.workers, self._timeout_s), strict=True)
+        self.latest.final_info = {
+            share[row]: info for share, infos in replies for row, info in infos.items()
+        }
+        return self.latest
 
-    def call(self, name: str, *args: Any, **kwargs: Any) -> list[Any]:
-        return _joined(self._ask("call", name, *args, **kwargs))
-
-    def get_attr(self, name: str) -> list[Any]:
-        return _joined(self._ask("get_attr", name))
-
-    def set_attr(self, name: str, value: Any) -> None:
-        self._ask("set_attr", name, value)
+    def reach(self, method: str, name: str, /, *args: Any, **kwargs: Any) -> list[Any]:
+        return list(itertools.chain(*self._ask_all("reach", method, name, *args, **kwargs)))
 
     def state_dict(self) -> list[State]:
-        return _joined(self._ask("state_dict"))
+        return list(itertools.chain(*self._ask_all("state_dict")))
 
     def load_state_dict(self, states: list[State], obstacle: str | None) -> dict[int, str]:
-        for each in self._workers:
-            share = [states[index] for index in each.indices]
-            each.send(pickle.dumps(("load_state_dict", (share, obstacle), {})))
+        shares = (states[share.start : share.stop] for share in self._shares)
+        requests = [_request("load_state_dict", share, obstacle) for share in shares]
         # A replay is many steps, so one step's timeout does not apply.
-        return {index: why for reply in self._collect(None) for index, why in reply.items()}
+        return {index: why for reply in self._ask(requests, None) for index, why in reply.items()}
 
     def close(self) -> None:
-        for each in self._workers:
-            each.connection.close()
-        while self._workers:
-            self._workers.pop().stop()
-        if self._memory is not None:
-            os.close(self._memory)
-            self._memory = None
+        for child in self._children:
+            child.hang_up()
+        while self._children:
+            self._children.pop().end(5)
 
 
-def without_torch(config: Config) -> Config:
-    """The config less the user's modules, whose unpickling would import torch in a worker."""
-    encoder = "mlp" if config.encoder == "mlp" else "auto"
-    return dataclasses.replace(config, encoder=encoder, extra_loss=None)
-
-
-def _joined(lists: list[list[Any]]) -> list[Any]:
-    return [item for items in lists for item in items]
+def _request(name: str, /, *args: Any, **kwargs: Any) -> bytes:
+    return bytes(cloudpickle.dumps((name, args, kwargs)))

@@ -63,18 +63,6 @@ def of_run(path: Path, info: dict[str, Any], progress: Columns) -> History:
     )
 
 
-def so_far(path: Path, info: dict[str, Any]) -> History:
-    """For a run that goes on. Logs that someone has damaged must not stop it."""
-    info = {**info, "status": "running"}
-    try:
-        return of_run(path, info, read_progress(path / "progress.csv"))
-    except FileError:
-        env, config = folder.read_config(path)
-        return History(
-            env, {}, config=config, precision=str(info.get("precision")), from_scratch=False
-        )
-
-
 def _read(
     path: Path,
     needed: Collection[str],

@@ -7,9 +7,7 @@ from typing import Any
 import torch
 
 from trueppo.config import Config
-from trueppo.config.settings import BUILT_IN_ENCODERS
-from trueppo.engines.adam import AdamState
-from trueppo.engines.protocol import Engine, Rollout
+from trueppo.engines.protocol import Engine
 from trueppo.engines.torch.engine import TorchEngine
 from trueppo.errors import ConfigError
 from trueppo.networks.model import Model
@@ -28,15 +26,16 @@ class Choice:
     threads: int
 
 
-def choose(model: Model, kept: Mapping[str, Any]) -> Choice:
-    config = model.config.replace(**kept)
-    is_heavy = _is_heavy(model)
+def choose(model: Model, config: Config, earlier: Mapping[str, Any]) -> Choice:
+    """`earlier` holds what `auto` became before a resume."""
+    config = config.replace(**earlier)
+    is_heavy = _is_heavy(model, config)
     device = _device(config, is_heavy)
-    obstacle = _compiled_obstacle(model, device)
+    obstacle = _compiled_obstacle(model, config, device)
     if config.engine == "compiled" and obstacle:
         raise ConfigError(f"The compiled engine cannot serve: {obstacle}. Set engine to auto.")
     if config.engine != "auto":
-        engine, reason = config.engine, "as before" if "engine" in kept else "as set"
+        engine, reason = config.engine, "as before" if "engine" in earlier else "as set"
     elif obstacle or is_heavy:
         engine, reason = "torch", obstacle or "the network is large"
     else:
@@ -52,16 +51,15 @@ def choose(model: Model, kept: Mapping[str, Any]) -> Choice:
     return Choice(device, engine, reason, precision, threads)
 
 
-def build_engine(choice: Choice, model: Model, rollout: Rollout, adam: AdamState) -> Engine:
+def build_engine(choice: Choice, model: Model) -> Engine:
     if choice.engine == "torch":
-        return TorchEngine(model, rollout, adam, choice.threads, choice.precision == "bf16")
+        return TorchEngine(model, choice.threads, choice.precision == "bf16")
     from trueppo.engines.compiled.engine import CompiledEngine
 
-    return CompiledEngine(model, rollout, adam, choice.threads)
+    return CompiledEngine(model, choice.threads)
 
 
-def _is_heavy(model: Model) -> bool:
-    config = model.config
+def _is_heavy(model: Model, config: Config) -> bool:
     minibatch = config.minibatch_size or config.batch_size // (config.num_minibatches or 4)
     return bool(model.observations.images) or minibatch * len(model.network.flat) > _WORTH_THREADS
 
@@ -82,14 +80,15 @@ def _device(config: Config, is_heavy: bool) -> str:
     return config.device
 
 
-def _compiled_obstacle(model: Model, device: str) -> str | None:
-    config = model.config
+def _compiled_obstacle(model: Model, config: Config, device: str) -> str | None:
     has_shape = model.actions.continuous and config.distribution != "gaussian"
+    memory = config.memory if isinstance(model.settings.memory, str) else "your own"
     obstacles = {
         "the observation has an image": model.observations.images,
-        "the encoder is your own": config.encoder not in BUILT_IN_ENCODERS,
-        f"memory is {config.memory}": config.memory != "none",
+        "the encoder is your own": not isinstance(model.settings.encoder, str),
+        f"memory is {memory}": config.memory != "none",
         f"distribution is {config.distribution}": has_shape,
+        "there is a policy_loss": config.policy_loss is not None,
         "there is an extra_loss": config.extra_loss is not None,
         f"device is {device}": device != "cpu",
         "precision is bf16": config.precision == "bf16",

@@ -2,25 +2,36 @@
 
 import csv
 import io
+import logging
+import math
 import os
+import time
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
-from trueppo.errors import FileError
 from trueppo.system import storage, tables
 from trueppo.system.storage import State
 
+log = logging.getLogger(__name__)
+
 _MOST_COLUMNS = 200
+_FLUSH_EVERY_S = 0.5
 
 
 class CsvLog:
-    def __init__(self, path: Path, columns: Sequence[str]) -> None:
-        self._path, self._columns, self._rows = path, list(columns), 0
-        self._first = columns[0]
+    """Without a folder it keeps nothing."""
+
+    def __init__(self, folder: Path | None, name: str, columns: Sequence[str]) -> None:
+        self._name, self._path = name, (folder or Path()) / f"{name}.csv"
+        self._columns, self._rows, self._is_kept = list(columns), 0, folder is not None
         self._pending: list[Mapping[str, float]] = []
+        self._flushed_at = -math.inf
 
     def append(self, rows: Iterable[Mapping[str, float]]) -> None:
-        self._pending.extend(rows)
+        if self._is_kept:
+            self._pending.extend(rows)
+            if time.monotonic() - self._flushed_at > _FLUSH_EVERY_S:
+                self.flush()
 
     def flush(self, sync: bool = False) -> None:
         names = dict.fromkeys(name for row in self._pending for name in row)
@@ -42,11 +53,12 @@ class CsvLog:
                 os.fsync(file.fileno())
         self._rows += len(lines)
         self._pending.clear()
+        self._flushed_at = time.monotonic()
 
     def _read(self) -> list[list[str]]:
-        if not self._rows or not self._path.exists():
+        if not (self._rows and self._path.exists() and self._path.stat().st_size):
             return []
-        header, rows = tables.read_table(self._path, [self._first])
+        header, rows = tables.read_table(self._path, self._columns[:1])
         # By name, since a spreadsheet may have saved the file since.
         places = {tables.column_name(name): i for i, name in enumerate(header)}
         places |= {name: i for i, name in enumerate(header)}
@@ -66,17 +78,17 @@ class CsvLog:
 
     def state_dict(self) -> State:
         self.flush(sync=True)
-        return {"columns": list(self._columns), "rows": self._rows}
+        return {self._name: {"columns": list(self._columns), "rows": self._rows}}
 
-    def load_state_dict(self, state: State) -> int:
-        """Drop the rows past the checkpoint. Returns how many of its own are missing."""
-        self._columns, self._rows = list(state["columns"]), int(state["rows"])
-        try:
-            rows = self._read()
-        except FileError:
-            if self._path.stat().st_size:
-                raise
-            rows = []
+    def load_state_dict(self, state: State) -> None:
+        """Drop the rows past the checkpoint."""
+        if self._name not in state:  # an older release did not write this log
+            return
+        self._columns, self._rows = list(state[self._name]["columns"]), state[self._name]["rows"]
+        rows = self._read()
         self._rewrite(rows)
-        missing, self._rows = self._rows - len(rows), len(rows)
-        return missing
+        if missing := self._rows - len(rows):
+            log.warning(
+                f"{self._path.name} has lost {missing:,} rows. The run goes on without them."
+            )
+        self._rows = len(rows)

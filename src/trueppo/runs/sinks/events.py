@@ -11,22 +11,42 @@ from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.compat.proto.summary_pb2 import HistogramProto, Summary
 from tensorboard.summary.writer.record_writer import RecordWriter
 
+from trueppo.config import Config
+from trueppo.runs.sinks import Sink, is_due
 from trueppo.system import storage
 from trueppo.system.storage import State
+from trueppo.training.evaluation import mean_info
+from trueppo.training.learner import Learner
+from trueppo.training.metrics import distributions
+from trueppo.training.progress import Iteration
 
 _NAME = "events.out.tfevents.trueppo"
 _BINS = 40
+_AUTOMATIC_POINTS = 1000
+_AUTOMATIC_SPACING = 4096  # steps; a cheaper iteration would be slowed by its own point
 
 
-class EventLog:
-    def __init__(self, folder: Path) -> None:
-        self._path = folder / _NAME
+class Events(Sink):
+    hears_after_body = True
+
+    def __init__(self, folder: Path, config: Config, learner: Learner) -> None:
+        self._path, self._config, self._learner = folder / _NAME, config, learner
+        spacing = min(_AUTOMATIC_SPACING, config.steps // 100)
+        self._log_every = config.log_every or max(1, spacing, config.steps // _AUTOMATIC_POINTS)
+
+    def hear(self, iteration: Iteration) -> None:
+        step, row = iteration.global_step, iteration.metrics
+        if is_due(self._log_every, iteration) or iteration.index + 1 == self._config.iterations:
+            info = {f"info/{k}": mean for k, mean in mean_info(list(iteration.episodes)).items()}
+            self.scalars(step, {name: row[name] for name in row if name != "global_step"} | info)
+        if is_due(self._config.histograms_every, iteration):
+            self._histograms(step, distributions(iteration.rollout, self._learner, row["clip"]))
 
     def scalars(self, step: int, values: Mapping[str, float]) -> None:
         known = {tag: value for tag, value in values.items() if math.isfinite(value)}
         self._add(step, [Summary.Value(tag=k, simple_value=v) for k, v in known.items()])
 
-    def histograms(self, step: int, samples: Mapping[str, np.ndarray]) -> None:
+    def _histograms(self, step: int, samples: Mapping[str, np.ndarray]) -> None:
         finite = {tag: a[np.isfinite(a)].astype(np.float64) for tag, a in samples.items()}
         values = [
             Summary.Value(tag=f"histograms/{tag}", histo=_histogram(array))
@@ -51,12 +71,12 @@ class EventLog:
         return self._path.stat().st_size if self._path.exists() else 0
 
     def state_dict(self) -> State:
-        return {"bytes": self._size()}
+        return {"events": {"bytes": self._size()}}
 
     def load_state_dict(self, state: State) -> None:
-        if self._size() > state["bytes"]:
+        if self._size() > state["events"]["bytes"]:
             with storage.writing(self._path), self._path.open("r+b") as file:
-                file.truncate(state["bytes"])
+                file.truncate(state["events"]["bytes"])
 
 
 def _histogram(values: np.ndarray) -> HistogramProto:

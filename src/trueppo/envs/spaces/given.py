@@ -1,0 +1,65 @@
+"""Observations and masks as a user hands them to an agent: one, or a batch in any usual form."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from trueppo.envs.contract import MASK_NAME
+from trueppo.envs.spaces.actions import ActionLayout
+from trueppo.envs.spaces.observations import VECTOR, Arrays, BadValue, ObservationLayout
+
+
+def observations(
+    layout: ObservationLayout, given: Any, earlier: Arrays | None
+) -> tuple[Arrays, int, bool]:
+    """Flat arrays, stacked on the `earlier` ones; their rows; and whether `given` is a batch."""
+    if _is_list_of_dicts(given) and isinstance(layout.space, spaces.Dict):
+        leaves, is_batch = [np.array([f.read(obs) for obs in given]) for f in layout.fields], True
+    else:
+        pairs = [(field, field.pick(given)) for field in layout.fields]
+        is_batch = all(value.ndim and value.shape[1:] == field.shape for field, value in pairs)
+        leaves = [f.read(given, len(v)) if is_batch else f.read(given)[None] for f, v in pairs]
+    count = len(leaves[0])
+    if any(len(leaf) != count for leaf in leaves):
+        raise BadValue("the parts of the observation are batches of different lengths")
+    if earlier is not None and len(earlier[VECTOR]) != count:
+        raise BadValue(
+            f"this is a batch of {count}, but the agent remembers {len(earlier[VECTOR])} episodes; "
+            "call agent.reset() between the two"
+        )
+    obs = {
+        key: np.zeros((count, *shape), dtype) if earlier is None else earlier[key].copy()
+        for key, (shape, dtype) in layout.shapes().items()
+    }
+    layout.encode(leaves, obs, np.arange(count) if earlier is None else None)
+    return obs, count, is_batch
+
+
+def mask_in(given: Any) -> Any:
+    if _is_list_of_dicts(given) and MASK_NAME in given[0]:
+        return [obs[MASK_NAME] for obs in given]
+    return given.get(MASK_NAME) if isinstance(given, Mapping) else None
+
+
+def masks(layout: ActionLayout, given: Any, count: int | None) -> np.ndarray:
+    """`count` is None for a single observation."""
+    rows = [given] if count is None else [_mask_row(given, row, count) for row in range(count)]
+    return layout.checked_masks(np.array([layout.flat_mask(row) for row in rows]))
+
+
+def _is_list_of_dicts(value: Any) -> bool:
+    return isinstance(value, list) and bool(value) and isinstance(value[0], Mapping)
+
+
+def _mask_row(mask: Any, row: int, count: int) -> Any:
+    if isinstance(mask, Mapping):
+        return {key: _mask_row(child, row, count) for key, child in mask.items()}
+    if isinstance(mask, tuple) and np.ndim(mask[0]) > 1:
+        return tuple(_mask_row(child, row, count) for child in mask)
+    if mask is None or np.ndim(mask[0]) == 0:  # one mask for the whole batch
+        return mask
+    if len(mask) != count:
+        raise BadValue(f"there are {len(mask)} masks for {count} observations")
+    return mask[row]

@@ -1,0 +1,121 @@
+"""A list of environments, stepped in a loop."""
+
+import contextlib
+from collections.abc import Callable
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from trueppo.envs import gymnasium_api as api
+from trueppo.envs.contract import MASK_NAME, PreparedEnv, Step
+from trueppo.envs.settings import EnvSettings
+from trueppo.envs.spaces import tree
+from trueppo.envs.spaces.observations import Arrays, BadValue
+from trueppo.envs.vector.batch import SeedOf, Simulator, layouts_of
+from trueppo.errors import ConfigError, Error, suggest
+
+Factory = Callable[[], gym.Env[Any, Any]]
+
+
+class EnvList(Simulator):
+    """`indices` are the environments' numbers among all of the run's."""
+
+    def __init__(self, factory: Factory, settings: EnvSettings, indices: range) -> None:
+        self.envs: list[Any] = []
+        self._indices = indices
+        with contextlib.ExitStack() as on_failure:
+            on_failure.callback(self.close)
+            self.envs.extend(factory() for _ in indices)
+            self._check_alike()
+            first, count = self.envs[0], len(indices)
+            spaces, is_prepared = (
+                (first.observation_space, first.action_space),
+                isinstance(first, PreparedEnv),
+            )
+            super().__init__(count, layouts_of(spaces, settings, is_prepared), settings)
+            on_failure.pop_all()
+        self.has_time_limit = api.has_time_limit(first)
+        self.signal = (np.zeros(count), np.zeros(count, bool)) if is_prepared else None
+        self._mask_sources: dict[int, api.FindMask | None] = {}
+        self._infos: list[Any] = [None] * count
+
+    def _check_alike(self) -> None:
+        if len({id(env.unwrapped) for env in self.envs}) < len(self.envs):
+            raise ConfigError(
+                "The factory returned the same environment twice. Make it build a new one on "
+                "each call, or set num_envs to 1."
+            )
+        for index, env in zip(self._indices, self.envs, strict=True):
+            for name in ("observation_space", "action_space"):
+                if not hasattr(env, name):
+                    raise ConfigError(f"Environment {index} has no {name}. Set it in __init__.")
+                if tree.to_json(getattr(env, name)) != tree.to_json(getattr(self.envs[0], name)):
+                    raise ConfigError(
+                        f"Environment {index} has another {name} than environment "
+                        f"{self._indices[0]}. Give them all the same."
+                    )
+
+    def reset(self, seed_of: SeedOf) -> None:
+        self.restart(list(range(self.num_envs)), seed_of)
+
+    def restart(self, rows: list[int], seed_of: SeedOf) -> bool:
+        try:
+            for row in rows:
+                obs, info = api.reset(self.envs[row], seed_of(row))
+                if row not in self._mask_sources and self.layouts.actions.options:
+                    sources = api.mask_sources(self.envs[row], obs, info)
+                    self._mask_sources[row] = next(iter(sources.values()), None)
+                    self.layouts.masked |= bool(sources)
+                self.layouts.observations.copy_raw(obs, self.raw_obs, row)
+                self._copy_mask(obs, info, row)
+        except BadValue as problem:
+            raise problem.at(row) from None
+        return True
+
+    def step(self, actions: Arrays, out: Step) -> None:
+        # Each result is copied at once, since environments may reuse their arrays.
+        copy_obs, masked = self.layouts.observations.copy_raw, self.layouts.masked
+        try:
+            for row, action in enumerate(self.layouts.actions.decode(actions)):
+                obs, reward, terminated, truncated, info = api.step(self.envs[row], action)
+                copy_obs(obs, self.raw_obs, row)
+                out.rewards[row], self._infos[row] = api.as_number(reward), info
+                out.terminated[row], out.truncated[row] = bool(terminated), bool(truncated)
+                if (masked or info) and not (terminated or truncated):
+                    self._copy_mask(obs, info, row)
+                if self.info_keys:
+                    out.info[row] = [api.info_number(info, key) for key in self.info_keys]
+                if self.signal is not None:
+                    self.signal[0][row], self.signal[1][row] = self.envs[row].learning_signal(info)
+        except BadValue as problem:
+            raise problem.at(row) from None
+        except Exception as error:
+            if not isinstance(error, Error):
+                error.add_note(f"Raised by environment {self._indices[row]}.")
+            raise
+
+    def _copy_mask(self, obs: Any, info: dict[str, Any], row: int) -> None:
+        if self.layouts.actions.options and (
+            (source := self._mask_sources[row]) or MASK_NAME in info
+        ):
+            mask = api.required_mask(source and source(obs, info), had_one=source is not None)
+            self.raw_masks[row] = self.layouts.actions.flat_mask(mask)
+
+    def final_info(self, rows: list[int]) -> dict[int, dict[str, float]]:
+        if self.signal is not None:  # its info is our own bookkeeping
+            return {}
+        return {row: api.numbers_in(self._infos[row]) for row in rows if self._infos[row]}
+
+    def reach(self, method: str, name: str, /, *args: Any, **kwargs: Any) -> list[Any]:
+        if not self.envs[0].has_wrapper_attr(name):
+            known = [key for key in dir(self.envs[0].unwrapped) if not key.startswith("_")]
+            raise ConfigError(f"The environment has no attribute {name!r}. {suggest(name, known)}")
+        if method == "set_attr":
+            return [env.set_wrapper_attr(name, *args) for env in self.envs]
+        values = [env.get_wrapper_attr(name) for env in self.envs]
+        return [value(*args, **kwargs) for value in values] if method == "call" else values
+
+    def close(self) -> None:
+        while self.envs:
+            self.envs.pop().close()

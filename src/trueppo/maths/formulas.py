@@ -1,0 +1,200 @@
+"""The formulas of an update, in the order that it uses them."""
+
+from collections import Counter
+from typing import Any, Literal, TypeVar
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from trueppo.errors import ConfigError, ShapeError
+from trueppo.system.jit import kernel
+
+A = TypeVar("A", bound=Any)  # a NumPy array or a tensor
+
+
+def schedule(
+    *, start: float, kind: Literal["constant", "linear"], iteration: int, iterations: int
+) -> float:
+    """A setting's value at `iteration`, counted from 0.
+
+        constant: start        linear: start * (1 - iteration / iterations)
+
+    The first iteration gets all of `start`, and the last one still learns.
+
+    Source: openai/baselines, ppo2/ppo2.py.
+    """
+    if kind not in ("constant", "linear"):
+        raise ConfigError(f"kind is {kind!r}, but must be constant or linear.")
+    return start if kind == "constant" else start * max(0.0, 1 - iteration / iterations)
+
+
+def gae(
+    *,
+    rewards: NDArray[Any],
+    values: NDArray[Any],
+    next_values: NDArray[Any],
+    terminated: NDArray[Any],
+    truncated: NDArray[Any],
+    gamma: float,
+    gae_lambda: float,
+) -> NDArray[np.float64]:
+    """Generalised advantage estimates. All arrays are [T, N].
+
+        delta[t] = rewards[t] + gamma * next_values[t] - values[t]
+        A[t] = delta[t] + gamma * gae_lambda * A[t + 1],  A[T] = 0
+
+    Termination drops next_values[t]; either ending drops A[t + 1]. Where truncated,
+    next_values[t] must be the final observation's value.
+
+    Source: Schulman et al. 2016, arXiv:1506.02438, equation 16.
+    """
+    check_shapes(
+        "T N",
+        rewards=rewards,
+        values=values,
+        next_values=next_values,
+        terminated=terminated,
+        truncated=truncated,
+    )
+    future = np.where(terminated, 0, next_values).astype(np.float64)
+    decay = np.where(np.logical_or(terminated, truncated), 0.0, gamma * gae_lambda)
+    return sum_backwards(np.asarray(rewards) + gamma * future - np.asarray(values), decay)
+
+
+@kernel
+def sum_backwards(terms: NDArray[np.float64], decay: NDArray[np.float64]) -> NDArray[np.float64]:
+    for t in range(len(terms) - 2, -1, -1):
+        for n in range(terms.shape[1]):
+            terms[t, n] += decay[t, n] * terms[t + 1, n]
+    return terms
+
+
+def normalize_advantages(*, advantages: A, epsilon: float = 1e-8, unbiased: bool = True) -> A:
+    """(A - mean) / (std + epsilon), on an array or tensor [B]. A single advantage is left alone.
+
+    Source: openai/baselines, ppo2/model.py, whose std is the biased one.
+    """
+    check_shapes("B", advantages=advantages)
+    if len(advantages) < 2:
+        return advantages
+    centred = advantages - advantages.mean()
+    std = ((centred * centred).sum() / (len(advantages) - unbiased)) ** 0.5
+    normalized: A = centred / (std + epsilon)
+    return normalized
+
+
+def clipped_objective(
+    *,
+    logp: Tensor,
+    old_logp: Tensor,
+    advantages: Tensor,
+    clip: float,
+    dual_clip: float | None = None,
+) -> Tensor:
+    """PPO's objective for each sample, with r = exp(logp - old_logp):
+
+        L = min(r * A, clamp(r, 1 - clip, 1 + clip) * A)
+        L = max(L, dual_clip * A) where A < 0
+
+    Source: Schulman et al. 2017, arXiv:1707.06347, equation 7. Dual clip: Ye et al. 2020,
+    arXiv:1912.09729.
+    """
+    check_shapes("B", logp=logp, old_logp=old_logp, advantages=advantages)
+    ratio = (logp - old_logp).exp()
+    objective = torch.minimum(ratio * advantages, ratio.clamp(1 - clip, 1 + clip) * advantages)
+    if dual_clip is None:
+        return objective
+    return torch.where(advantages < 0, torch.maximum(objective, dual_clip * advantages), objective)
+
+
+def policy_loss(
+    *,
+    logp: Tensor,
+    old_logp: Tensor,
+    advantages: Tensor,
+    clip: float,
+    dual_clip: float | None = None,
+) -> Tensor:
+    """-mean(clipped_objective).
+
+    Source: Schulman et al. 2017, arXiv:1707.06347, equation 7.
+    """
+    return -clipped_objective(
+        logp=logp, old_logp=old_logp, advantages=advantages, clip=clip, dual_clip=dual_clip
+    ).mean()
+
+
+def value_loss(
+    *,
+    values: Tensor,
+    old_values: Tensor,
+    targets: Tensor,
+    value_clip: float | None = None,
+    value_clip_mode: Literal["max", "clipped"] = "max",
+) -> Tensor:
+    """Half the mean squared error, with c = old_values + clamp(values - old_values, value_clip):
+
+        no clip:  (values - targets)^2
+        max:      max((values - targets)^2, (c - targets)^2)
+        clipped:  (c - targets)^2
+
+    Source: openai/baselines, ppo2/model.py (max); Stable-Baselines3, ppo/ppo.py (clipped).
+    """
+    check_shapes("B", values=values, old_values=old_values, targets=targets)
+    if value_clip_mode not in ("max", "clipped"):
+        raise ConfigError(f"value_clip_mode is {value_clip_mode!r}, but must be max or clipped.")
+    error = (values - targets).square()
+    if value_clip is not None:
+        clipped = values.clamp(old_values - value_clip, old_values + value_clip)
+        clipped_error = (clipped - targets).square()
+        error = torch.maximum(error, clipped_error) if value_clip_mode == "max" else clipped_error
+    return 0.5 * error.mean()
+
+
+def approx_kl(*, logp: Any, old_logp: Any, estimator: Literal["k1", "k2", "k3"] = "k3") -> Any:
+    """KL(old || new) from samples of the old policy, with r = exp(logp - old_logp):
+
+        k1: mean(-log r)    k2: mean((log r)^2) / 2    k3: mean(r - 1 - log r)
+
+    Source: Schulman 2020, "Approximating KL Divergence".
+    """
+    check_shapes("B", logp=logp, old_logp=old_logp)
+    log_ratio = logp - old_logp
+    if estimator == "k1":
+        return -log_ratio.mean()
+    if estimator == "k2":
+        return 0.5 * (log_ratio * log_ratio).mean()
+    if estimator == "k3":
+        return (_expm1(log_ratio) - log_ratio).mean()
+    raise ConfigError(f"estimator is {estimator!r}, but must be k1, k2 or k3.")
+
+
+def clip_fraction(*, logp: Any, old_logp: Any, clip: float) -> Any:
+    """mean(|r - 1| > clip), with r = exp(logp - old_logp).
+
+    Source: openai/baselines, ppo2/model.py.
+    """
+    check_shapes("B", logp=logp, old_logp=old_logp)
+    return (abs(_expm1(logp - old_logp)) > clip).sum() / len(logp)
+
+
+def _expm1(x: Any) -> Any:
+    return np.expm1(x) if isinstance(x, np.ndarray) else x.expm1()
+
+
+def check_shapes(axes: str, **arrays: Any) -> None:
+    """Demand one shape, with the given axes, and name the argument that differs."""
+    shapes = {name: tuple(getattr(array, "shape", ())) for name, array in arrays.items()}
+    layout = f"[{', '.join(axes.split())}]"
+    for name, shape in shapes.items():
+        if len(shape) != len(axes.split()):
+            raise ShapeError(f"{name} has shape {shape}, but must be an array {layout}.")
+    if len(set(shapes.values())) > 1:
+        usual = Counter(shapes.values()).most_common(1)[0][0]
+        odd = next(name for name, shape in shapes.items() if shape != usual)
+        like = next(name for name, shape in shapes.items() if shape == usual)
+        raise ShapeError(
+            f"{odd} has shape {shapes[odd]}, but {like} has {usual}. Both must be {layout}."
+        )

@@ -1,0 +1,46 @@
+"""Discounted returns, and how well a critic foresees them."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from trueppo.maths.formulas import check_shapes, sum_backwards
+
+
+def rewards_to_go(
+    *,
+    rewards: NDArray[Any],
+    next_values: NDArray[Any],
+    terminated: NDArray[Any],
+    truncated: NDArray[Any],
+    gamma: float,
+) -> NDArray[np.float64]:
+    """Discounted sums of the rewards to come. All arrays are [T, N].
+
+        G[t] = rewards[t] + gamma * G[t + 1]
+
+    G[t + 1] is 0 after termination, and next_values[t] after truncation or the last step.
+
+    Source: Sutton and Barto 2018, Reinforcement Learning, equation 3.9.
+    """
+    check_shapes(
+        "T N", rewards=rewards, next_values=next_values, terminated=terminated, truncated=truncated
+    )
+    cut = np.logical_or(np.asarray(terminated), np.asarray(truncated))
+    cut[-1:] = True
+    future = np.where(cut & np.logical_not(np.asarray(terminated)), next_values, 0)
+    terms = np.asarray(rewards) + gamma * future.astype(np.float64)
+    return sum_backwards(terms, np.where(cut, 0.0, gamma))
+
+
+def explained_variance(*, values: Any, targets: Any) -> float:
+    """1 - var(targets - values) / var(targets); NaN where the targets are constant.
+
+    1 is a perfect critic, and 0 is no better than a constant.
+
+    Source: openai/baselines, common/math_util.py.
+    """
+    check_shapes("B", values=values, targets=targets)
+    variance = float(targets.var()) if len(targets) > 1 else 0.0
+    return 1 - float((targets - values).var()) / variance if variance > 0 else float("nan")

@@ -1,0 +1,110 @@
+"""From a rollout to new weights: rewards, advantages, then epochs of minibatches."""
+
+import dataclasses
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from trueppo import maths
+from trueppo.envs.spaces.observations import Arrays
+from trueppo.networks.normalizers import RewardNormalizer
+from trueppo.ppo.objective import standardized
+from trueppo.ppo.parts import Parts
+from trueppo.ppo.rollout import Epoch, Half, Rollout, Statistics, Update
+from trueppo.ppo.settings import UpdateSettings
+
+_KL_SLACK = 1.5  # of `before_step`, as in Spinning Up and Stable-Baselines3
+
+
+@dataclasses.dataclass
+class Algorithm:
+    settings: UpdateSettings
+    parts: Parts  # the user's stages, where they replace ours
+    normalizer: RewardNormalizer
+    returns: np.ndarray  # the open episodes' discounted returns, which the normaliser follows
+    shuffler: np.random.Generator
+    values: Callable[[Arrays, np.ndarray], np.ndarray]  # the engine's
+    run_epoch: Callable[[Rollout, Epoch], tuple[Statistics, bool]]  # the engine's `update`
+
+    def learn(self, rollout: Rollout, iteration: int) -> tuple[Rollout, list[Update]]:
+        rollout = self._with_values(rollout, rollout.values)
+        rewards = self.parts.rewards(rollout) if self.parts.shape_rewards else rollout.raw_rewards
+        rewards = self.normalizer.learn(rewards, rollout.starts, rollout.valid, self.returns)
+        rollout = replace(rollout, rewards=rewards)
+        halves: list[Half] = ["policy", "value"] if self.settings.value_epochs else ["both"]
+        estimate, updates = self._estimate(rollout), []
+        for half in halves:
+            estimate, update = self._optimize(rollout, estimate, half, iteration)
+            updates.append(update)
+        return replace(rollout, advantages=estimate[0], targets=estimate[2]), updates
+
+    def _with_values(self, rollout: Rollout, values: np.ndarray) -> Rollout:
+        """Adds the value of what each step led to: its own episode's, never the next one's."""
+        samples, observations, memories = zip(*rollout.tails, strict=True)
+        obs = {key: np.concatenate([tail[key] for tail in observations]) for key in rollout.obs}
+        next_values = np.roll(values, -1, axis=0)
+        next_values.flat[np.concatenate(samples)] = self.values(obs, np.concatenate(memories))
+        next_values[rollout.terminated] = 0
+        return replace(rollout, values=values, next_values=next_values)
+
+    def _estimate(self, rollout: Rollout) -> np.ndarray:
+        """The advantages, the same as the loss takes them, and the critic's targets."""
+        settings, cut = self.settings, rollout.truncated
+        dead = rollout.terminated if settings.bootstrap_time_limit else rollout.terminated | cut
+        steps: dict[str, Any] = {"rewards": rollout.rewards, "next_values": rollout.next_values}
+        steps |= {"terminated": dead, "truncated": cut}
+        if self.parts.estimate_advantages:
+            advantages, targets = self.parts.advantages(rollout)
+        else:
+            discounts: Any = {"gamma": settings.gamma, "gae_lambda": settings.gae_lambda}
+            advantages = maths.gae(**steps, **discounts, values=rollout.values)
+            targets = advantages + rollout.values
+            if settings.value_target == "rewards_to_go":
+                targets = maths.rewards_to_go(**steps, gamma=settings.gamma)
+        for_loss = advantages.copy()
+        if settings.normalize_advantages == "batch":
+            for_loss[rollout.valid] = standardized(advantages[rollout.valid], settings)
+        return np.array([advantages, for_loss, targets], np.float32)
+
+    def _optimize(
+        self, rollout: Rollout, estimate: np.ndarray, half: Half, iteration: int
+    ) -> tuple[np.ndarray, Update]:
+        settings, length = self.settings, self.settings.sequence_length
+        now = {"iteration": iteration, "iterations": settings.iterations}
+        rate_scale = maths.schedule(start=1.0, kind=settings.lr_schedule, **now)
+        clip = maths.schedule(start=settings.clip, kind=settings.clip_schedule, **now)
+        target_kl = math.inf if half == "value" else settings.target_kl or math.inf
+        kl_limit = _KL_SLACK * target_kl if settings.kl_stop == "before_step" else math.inf
+        epochs = settings.value_epochs or 0 if half == "value" else settings.epochs
+        sequences, bounds = _minibatches(rollout.valid, settings)
+        statistics, stopped = Statistics(), False
+        for number in range(epochs if len(sequences) else 0):
+            if number and settings.recompute_advantages:
+                values = self.values(rollout.obs, rollout.memory)
+                estimate = self._estimate(self._with_values(rollout, values))
+            order = sequences[self.shuffler.permutation(len(sequences))].ravel()
+            epoch = Epoch(half, order, bounds, length, rate_scale, clip, kl_limit)
+            samples = replace(rollout, advantages=estimate[1], targets=estimate[2])
+            rows, stopped = self.run_epoch(samples, epoch)
+            statistics += rows
+            if stopped or (settings.kl_stop == "after_epoch" and rows[-1]["approx_kl"] > target_kl):
+                break
+        return estimate, Update(statistics, len(statistics) - stopped, rate_scale, clip)
+
+
+def _minibatches(valid: np.ndarray, settings: UpdateSettings) -> tuple[np.ndarray, np.ndarray]:
+    """Runs of one environment's samples [S, length], and the bounds of an epoch's minibatches."""
+    (steps, envs), length = valid.shape, settings.sequence_length
+    samples = np.full((steps + -steps % length, envs), -1)
+    samples[:steps] = np.where(valid, np.arange(valid.size).reshape(valid.shape), -1)
+    sequences = samples.reshape(-1, length, envs).transpose(0, 2, 1).reshape(-1, length)
+    count = len(sequences := sequences[sequences.max(axis=1) >= 0])
+    if settings.minibatch_size is not None:  # the last minibatch takes what is left
+        edges = np.append(np.arange(0, count, max(1, settings.minibatch_size // length)), count)
+    else:
+        pieces = min(settings.num_minibatches or 4, count)
+        edges = np.arange(pieces + 1) * count // max(pieces, 1)
+    return sequences, edges * length

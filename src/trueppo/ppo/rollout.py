@@ -1,0 +1,93 @@
+"""The data that passes from one stage to the next."""
+
+import dataclasses
+from typing import Any, Literal, NamedTuple, Self
+
+import numpy as np
+from torch import Tensor
+
+from trueppo.envs.spaces.observations import Arrays
+from trueppo.networks.encoders import Tensors
+
+Half = Literal["both", "policy", "value"]  # of the network: what one optimiser moves
+Statistics = list[dict[str, float]]  # of each minibatch
+
+
+@dataclasses.dataclass(frozen=True)
+class Rollout:
+    """One iteration's experience. Every array starts with the axes [T, N], but for the tails."""
+
+    obs: Arrays  # as the network read them, and the action mask if there is one
+    actions: Arrays  # as sampled
+    memory: np.ndarray  # before the step
+    starts: np.ndarray  # the step is a learning episode's first
+    noise: np.ndarray
+    logp: np.ndarray
+    values: np.ndarray
+    raw_rewards: np.ndarray
+    terminated: np.ndarray
+    truncated: np.ndarray
+    valid: np.ndarray  # False for a vector environment's filler steps
+    info: Arrays  # by each of rollout_info_keys
+    # What came after the steps whose successor is not the next row: those that were truncated, and
+    # the last ones. Each is the samples (t * N + n), their observations and their memory.
+    tails: list[tuple[np.ndarray, Arrays, np.ndarray]]
+    # The stages of the algorithm fill these in. Until then they are NaN.
+    next_values: np.ndarray
+    rewards: np.ndarray  # the learning signal
+    advantages: np.ndarray  # before normalisation
+    targets: np.ndarray
+
+    def deaths(self, bootstrap_time_limit: bool) -> np.ndarray:
+        """Where nothing is bootstrapped."""
+        return self.terminated if bootstrap_time_limit else self.terminated | self.truncated
+
+    def read_only(self) -> Self:
+        return type(self)(**_locked(vars(self)))
+
+
+def _locked(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _locked(child) for key, child in value.items()}
+    if isinstance(value, list | tuple):
+        return tuple(map(_locked, value))
+    view = value.view()
+    view.flags.writeable = False
+    return view
+
+
+@dataclasses.dataclass(frozen=True)
+class Minibatch:
+    """The first argument of a loss. Every tensor starts with the axis B."""
+
+    obs: Tensors
+    actions: Tensors
+    info: Tensors
+    old_logp: Tensor
+    old_values: Tensor
+    advantages: Tensor
+    targets: Tensor
+
+
+class Epoch(NamedTuple):
+    """One pass. Minibatch i is the samples `order[bounds[i] : bounds[i + 1]]`, as t * N + n.
+
+    With memory, `order` is whole sequences of `sequence_length`, in which -1 is no sample.
+    """
+
+    half: Half
+    order: np.ndarray
+    bounds: np.ndarray
+    sequence_length: int
+    rate_scale: float  # what the schedule leaves of the learning rate
+    clip: float
+    kl_limit: float  # a minibatch past this ends the epoch, before its step
+
+
+class Update(NamedTuple):
+    """What one optimiser did in an iteration."""
+
+    statistics: Statistics  # of a minibatch that stopped it too
+    steps: int
+    rate_scale: float
+    clip: float

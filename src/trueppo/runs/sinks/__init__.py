@@ -1,0 +1,29 @@
+"""Whatever hears each iteration of a run: logs, evaluations, live checks."""
+
+from trueppo.system.storage import State
+from trueppo.training.progress import Iteration
+
+
+class Sink:
+    # A sink that writes the iteration's row waits for the user's loop body, which may add to it.
+    hears_after_body = False
+
+    def hear(self, iteration: Iteration) -> None:
+        raise NotImplementedError
+
+    def state_dict(self) -> State:
+        """Its entries in the checkpoint, which all sinks share. Its files are synced first."""
+        return {}
+
+    def load_state_dict(self, state: State) -> None:
+        """Given the entries of all sinks."""
+
+
+def passes(every: int | None, before: int, after: int) -> bool:
+    """Whether a multiple of `every` lies in the steps from `before` to `after`."""
+    return every is not None and after // every > before // every
+
+
+def is_due(every: int | None, iteration: Iteration) -> bool:
+    step = iteration.global_step
+    return every is not None and passes(every, step - int(iteration.rollout.valid.sum()), step)

@@ -1,0 +1,55 @@
+"""Evaluations during a run, and the best agent among them."""
+
+from pathlib import Path
+
+from trueppo.envs.source import EnvSource
+from trueppo.runs import folder
+from trueppo.runs.sinks import Sink, is_due
+from trueppo.runs.sinks.csv_log import CsvLog
+from trueppo.runs.sinks.events import Events
+from trueppo.runs.sinks.tables import with_info
+from trueppo.system.storage import State
+from trueppo.training.agent import Agent
+from trueppo.training.evaluation import Evaluation, evaluate_agent
+from trueppo.training.progress import Iteration
+
+_COLUMNS = ("global_step", "mean_reward", "std_reward", "mean_length")
+
+
+class Evaluations(Sink):
+    def __init__(
+        self, agent: Agent, source: EnvSource, path: Path | None, events: Events | None
+    ) -> None:
+        self._agent, self._source, self._path, self._events = agent, source, path, events
+        self._table = CsvLog(path, "evaluations", _COLUMNS)
+        self._best: float | None = None
+        self.latest: Evaluation | None = None
+
+    def evaluate(self) -> Evaluation:
+        config = self._agent.config
+        kwargs = {**config.env_kwargs, **(config.eval_env_kwargs or {})}
+        how = (config.eval_episodes, config.eval_deterministic, config.seed, kwargs)
+        self.latest = evaluate_agent(self._agent, self._source, *how)
+        return self.latest
+
+    def hear(self, iteration: Iteration) -> None:
+        if not is_due(self._agent.config.eval_every, iteration):
+            return
+        step, result = iteration.global_step, self.evaluate()
+        cells = (step, result.mean, result.std, sum(result.lengths) / len(result.lengths))
+        row = dict(zip(_COLUMNS, cells, strict=True))
+        self._table.append([with_info(row, result.info)])
+        if self._events is not None:
+            self._events.scalars(step, {f"eval/{name}": row[name] for name in _COLUMNS[1:]})
+        if self._best is None or result.mean > self._best:
+            self._best = result.mean
+            if self._path is not None:
+                self._agent.save(self._path / folder.BEST)
+
+    def state_dict(self) -> State:
+        table = self._table.state_dict() if self._agent.config.eval_every else {}
+        return {**table, "best": self._best}
+
+    def load_state_dict(self, state: State) -> None:
+        self._table.load_state_dict(state)
+        self._best = state["best"]

@@ -1,0 +1,79 @@
+"""Building a trainer, saving it, and returning it to where it was."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from trueppo.config import Config
+from trueppo.envs.contract import VectorEnv
+from trueppo.errors import ConfigError
+from trueppo.system import machine
+from trueppo.system.storage import State
+from trueppo.training.collector import Collector
+from trueppo.training.learner import Learner
+from trueppo.training.progress import Progress
+from trueppo.training.streams import Streams
+from trueppo.training.trainer import Trainer
+
+
+def build_trainer(envs: VectorEnv, config: Config, earlier_choice: Mapping[str, Any]) -> Trainer:
+    """`earlier_choice` holds what `auto` machine settings became before a resume."""
+    streams, rows = Streams.of(config.seed), (config.rollout_steps, config.num_envs)
+    learner = Learner(envs, config, streams, earlier_choice)
+    shapes = learner.model.input_shapes()
+    size = sum(
+        math.prod(rows + shape) * np.dtype(dtype).itemsize for shape, dtype in shapes.values()
+    )
+    if size > machine.memory_bytes():
+        raise ConfigError(
+            f"A rollout of {rows[1]:,} x {rows[0]:,} steps needs over {size / 1e9:,.0f} GB, more "
+            "than this machine has. Lower num_envs or rollout_steps."
+        )
+    collector = Collector(
+        envs,
+        learner.model,
+        learner.engine,
+        np.random.default_rng(streams.actions),
+        config.rollout_info_keys,
+        obs={key: np.zeros(rows + shape, dtype) for key, (shape, dtype) in shapes.items()},
+        memory=learner.model.blank_memory(config.num_envs),
+        starts=np.ones(config.num_envs, bool),
+    )
+    return Trainer(config, collector, learner, Progress(config.iterations, config.target_score))
+
+
+def state_of(trainer: Trainer) -> State:
+    collector, progress, state = trainer.collector, trainer.progress, trainer.learner.state_dict()
+    returns = state.pop("returns")  # format 1 keeps them with what the collector carries
+    return state | {
+        "index": progress.iterations,
+        "scores": np.array(progress.scores, np.float64),
+        "envs": collector.envs.state_dict(),
+        "collector": {
+            "global_step": progress.global_step,
+            "random": collector.random.bit_generator.state,
+            "memory": collector.memory.copy(),
+            "starts": collector.starts.copy(),
+            "returns": returns,
+        },
+    }
+
+
+def restore_learning(trainer: Trainer, state: State) -> None:
+    """Restore weights, optimiser and counters. `restore_episodes` restores the environments."""
+    collector, progress, carried = trainer.collector, trainer.progress, state["collector"]
+    trainer.learner.load_state_dict({"parts": {}, **state, "returns": carried["returns"]})
+    progress.iterations, progress.global_step = state["index"], carried["global_step"]
+    progress.scores.extend(state["scores"].tolist())
+    collector.random.bit_generator.state = carried["random"]
+    collector.memory[...], collector.starts[...] = carried["memory"], carried["starts"]
+
+
+def restore_episodes(trainer: Trainer, state: State, obstacle: str | None) -> dict[int, str]:
+    """Returns the environments that could not go on with their episode, with the reasons."""
+    collector = trainer.collector
+    restarted = collector.envs.load_state_dict(state["envs"], obstacle)
+    collector.memory[list(restarted)], collector.starts[list(restarted)] = 0, True
+    return restarted

@@ -1,0 +1,53 @@
+"""How far a run has come, and the `Iteration` that reports each step of the way."""
+
+import collections
+import dataclasses
+import math
+from collections.abc import Mapping
+
+from trueppo.envs.contract import Episode, Tape
+from trueppo.ppo.rollout import Rollout, Update
+from trueppo.training import metrics
+from trueppo.training.learner import Learner
+
+RECENT_SCORES = 100
+_TARGET_SCORES = 20
+
+
+@dataclasses.dataclass(frozen=True)
+class Iteration:
+    """One rollout and its update."""
+
+    index: int  # from 0
+    global_step: int
+    mean_reward: float  # of the last 100 scores; NaN before the first episode
+    metrics: Mapping[str, float]  # the row of progress.csv
+    episodes: tuple[Episode, ...]
+    rollout: Rollout = dataclasses.field(repr=False)  # read-only, valid until the next iteration
+
+
+class Progress:
+    def __init__(self, planned_iterations: int, target_score: float | None) -> None:
+        self._planned, self._target = planned_iterations, target_score
+        self.iterations = self.global_step = 0
+        self.scores: collections.deque[float] = collections.deque(maxlen=RECENT_SCORES)
+
+    @property
+    def is_finished(self) -> bool:
+        if self._target is not None and len(self.scores) >= _TARGET_SCORES:
+            latest = list(self.scores)[-_TARGET_SCORES:]
+            if math.fsum(latest) / _TARGET_SCORES >= self._target:
+                return True
+        return self.iterations >= self._planned
+
+    def advance(
+        self, rollout: Rollout, tape: Tape, updates: list[Update], learner: Learner
+    ) -> Iteration:
+        episodes = tuple(tape.episodes(self.global_step))
+        self.scores.extend(episode.score for episode in episodes)
+        self.iterations += 1
+        self.global_step = step = self.global_step + int(rollout.valid.sum())
+        mean = math.fsum(self.scores) / len(self.scores) if self.scores else math.nan
+        row = {"global_step": step, "mean_reward": mean}
+        row |= metrics.of_updates(updates, learner) | metrics.of_rollout(rollout, learner)
+        return Iteration(self.iterations - 1, step, mean, row, episodes, rollout.read_only())
