@@ -27,10 +27,10 @@ import trueppo
 from benchmarks import results
 from benchmarks.diagnosis_cases import HALVES, ROLES, Case, cases
 from benchmarks.speed import CARTPOLE
-from trueppo.diagnosis.confirm import late_score, rerun
+from trueppo.diagnosis.diagnose import late_score, rerun
 from trueppo.diagnosis.training import rules
 from trueppo.runs import folder
-from trueppo.runs.reading import own as history
+from trueppo.runs.reading import history
 from trueppo.system import machine, tables
 
 FOLDER = Path("trials/diagnosis")

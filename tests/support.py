@@ -9,7 +9,7 @@ import safetensors.numpy
 
 from trueppo.envs.build import build_envs
 from trueppo.envs.source import resolve
-from trueppo.training.settings import env_settings
+from trueppo.training.specs import env_settings
 
 COMMAND = [sys.executable, "-m", "trueppo"]
 

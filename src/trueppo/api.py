@@ -10,11 +10,13 @@ from trueppo.config import Config
 from trueppo.diagnosis.training.live import Run
 from trueppo.envs.source import EnvLike, resolve
 from trueppo.errors import ConfigError
+from trueppo.experiments import plan
 from trueppo.experiments.study import Study, TrialState
 from trueppo.runs import folder
-from trueppo.training.agent import Agent, env_kwargs_for, read_agent, source_of
+from trueppo.training.agent import Agent, read_agent
 from trueppo.training.evaluation import Evaluation, evaluate_agent
 
+__all__ = ["Agent", "Run", "evaluate", "experiment", "load", "resume", "train"]
 PathLike = str | os.PathLike[str]
 
 
@@ -60,11 +62,8 @@ def evaluate(
     agent = agent if isinstance(agent, Agent) else load(agent)
     if isinstance(episodes, bool) or not isinstance(episodes, numbers.Integral) or episodes < 1:
         raise ConfigError(f"episodes is {episodes!r}, but must be a whole number, 1 or more.")
-    source = source_of(agent, env)
-    kwargs = env_kwargs_for(agent, source, env_kwargs)
-    return evaluate_agent(
-        agent, source, int(episodes), deterministic, Config(seed=seed).seed, kwargs
-    )
+    options = {"deterministic": deterministic, "seed": Config(seed=seed).seed}
+    return evaluate_agent(agent, int(episodes), env=env, env_kwargs=env_kwargs, **options)
 
 
 def experiment(
@@ -80,24 +79,13 @@ def experiment(
     **settings: Any,
 ) -> list[TrialState]:
     """Run or resume `out/<method>/<env>/<trial>`. A trial's failure is returned, not raised."""
-    study = Study(
-        [env for group in envs for env in _listed(group)],
-        trials=trials,
-        method=method,
-        vary=vary or {},
-        preset=preset,
-        out=out,
-        init_from=init_from,
-        settings=settings,
-    )
+    listed: Any = [e for env in envs for e in (env if isinstance(env, list | tuple) else [env])]
+    methods = plan.methods(method, settings, vary or {})
+    study = Study(listed, trials, methods, preset, out, init_from)
     with contextlib.closing(study.run(jobs, ray)) as ticks:
         for _ in ticks:
             pass
     return [study.state(trial) for trial in study.trials]
-
-
-def _listed(envs: Any) -> list[EnvLike]:
-    return list(envs) if isinstance(envs, list | tuple) else [envs]
 
 
 def _to_its_end(run: Run) -> Run:

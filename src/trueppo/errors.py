@@ -19,6 +19,18 @@ class ConfigError(Error, ValueError):
 class ShapeError(Error, ValueError):
     """Arrays that must have one shape do not."""
 
+    @classmethod
+    def among(cls, shapes: dict[str, tuple[int, ...]], axes: list[str]) -> "ShapeError":
+        layout = f"[{', '.join(axes)}]"
+        for name, shape in shapes.items():
+            if len(shape) != len(axes):
+                return cls(f"{name} has shape {shape}, but must be an array {layout}.")
+        like = max(shapes, key=lambda name: list(shapes.values()).count(shapes[name]))
+        odd = next(name for name in shapes if shapes[name] != shapes[like])
+        return cls(
+            f"{odd} has shape {shapes[odd]}, but {like} has {shapes[like]}. Both must be {layout}."
+        )
+
 
 class FileError(Error):
     """A file is missing, damaged or not what it should be."""

@@ -13,8 +13,8 @@ import trueppo
 from benchmarks import faults
 from tests.probes import Anything, Chain, Cue, Faulty, Recall
 from trueppo.cli import main
+from trueppo.diagnosis.check import probe
 from trueppo.diagnosis.environment import random_play
-from trueppo.diagnosis.environment.probe import probe
 from trueppo.diagnosis.findings import ranked
 from trueppo.envs.source import resolve
 

@@ -66,17 +66,17 @@ def test_the_compiled_engine_matches_autograd(
         rollout = copy.deepcopy(next(run).rollout)
     model, flat = learner.model, learner.model.network.flat
     engines = learner.engine, TorchEngine(model, 1, bf16=False)
-    optimizers = learner.optimizer, Optimizer(model.network, learner.optimizer.settings)
+    optimizers = learner.optimizer, Optimizer(model.network, learner.optimizer.spec)
     optimizers[1].load_state_dict(learner.optimizer.state_dict())
 
     for t in range(6):
         obs, memory = {key: array[t] for key, array in rollout.obs.items()}, rollout.memory[t]
         for noise in (rollout.noise[t], None):
             ours, theirs = (engine.act(obs, memory, noise) for engine in engines)
-            for key in ours.actions:
-                np.testing.assert_allclose(ours.actions[key], theirs.actions[key], 1e-5, 1e-5)
-            np.testing.assert_allclose(ours.logp, theirs.logp, atol=1e-5, rtol=1e-5)
-        np.testing.assert_allclose(engines[0].values(obs, memory), theirs.values, 1e-5, 1e-5)
+            for key in ours[0]:
+                np.testing.assert_allclose(ours[0][key], theirs[0][key], 1e-5, 1e-5)
+            np.testing.assert_allclose(ours[1], theirs[1], atol=1e-5, rtol=1e-5)
+        np.testing.assert_allclose(engines[0].values(obs, memory), theirs[2], 1e-5, 1e-5)
 
     random = np.random.default_rng(seed)
     for array in (rollout.logp, rollout.values, rollout.targets):  # far enough for every clip

@@ -40,8 +40,7 @@ def test_trials_outlive_their_node_and_end_as_local_ones(cluster, tmp_path):
         env = gym.make("CartPole-v1")
         return gym.wrappers.TransformObservation(env, linger, env.observation_space)
 
-    common = {"method": "ppo", "vary": {}, "preset": None, "init_from": None}
-    study, ids = Study([slow], trials=2, out=tmp_path / "ray", settings=SETTINGS, **common), []
+    study, ids = Study([slow], 2, {"ppo": SETTINGS}, None, tmp_path / "ray", None), []
     for _ in study.run(None, "auto"):
         states = [study.state(trial) for trial in study.trials]
         if not ids and all(state.global_step for state in states):

@@ -23,16 +23,16 @@ def iqm(scores: Scores) -> np.ndarray:
 
 def median(scores: Scores) -> np.ndarray:
     """Of the environments' means."""
-    return np.asarray(np.median([each.mean(axis=-1) for each in scores], axis=0))
+    return np.asarray(np.median([trials.mean(axis=-1) for trials in scores], axis=0))
 
 
 def mean(scores: Scores) -> np.ndarray:
-    return np.asarray(np.mean([each.mean(axis=-1) for each in scores], axis=0))
+    return np.asarray(np.mean([trials.mean(axis=-1) for trials in scores], axis=0))
 
 
 def optimality_gap(scores: Scores) -> np.ndarray:
     """The mean shortfall from a normalised score of 1."""
-    return mean([1 - np.minimum(each, 1) for each in scores])
+    return mean([1 - np.minimum(trials, 1) for trials in scores])
 
 
 def improvement(ours: Scores, theirs: Scores) -> np.ndarray:
@@ -43,7 +43,7 @@ def improvement(ours: Scores, theirs: Scores) -> np.ndarray:
 
 def profile(scores: Scores, thresholds: np.ndarray) -> np.ndarray:
     """For each threshold, the share of trials above it."""
-    return mean([each > thresholds[:, None] for each in scores])
+    return mean([trials > thresholds[:, None] for trials in scores])
 
 
 AGGREGATES = {"iqm": iqm, "median": median, "mean": mean, "optimality_gap": optimality_gap}
@@ -55,12 +55,12 @@ def estimate(statistic: Callable[..., np.ndarray], *samples: Scores) -> Estimate
     An environment with one trial shows none of its spread, so then there is no interval.
     """
     value = float(statistic(*samples))
-    if min(len(each) for scores in samples for each in scores) < 2:
+    if min(len(trials) for scores in samples for trials in scores) < 2:
         return {"value": value, "low": None, "high": None}
     random = np.random.default_rng(0)  # the same scores always give the same report
 
     def redrawn(scores: Scores) -> Scores:
-        return [random.choice(np.sort(each), (_AT_ONCE, len(each))) for each in scores]
+        return [random.choice(np.sort(trials), (_AT_ONCE, len(trials))) for trials in scores]
 
     values = [statistic(*map(redrawn, samples)) for _ in range(_RESAMPLES // _AT_ONCE)]
     low, high = np.percentile(values, [2.5, 97.5]).tolist()

@@ -11,7 +11,7 @@ from trueppo.analysis import statistics
 from trueppo.diagnosis import published
 from trueppo.diagnosis.training import rules
 from trueppo.envs.atari import games
-from trueppo.runs.reading.results import Result
+from trueppo.runs.reading.readers import Result
 
 Groups = dict[str, dict[str, list[Result]]]  # method, then environment
 _MOST_METHODS_IN_PAIRS = 8

@@ -39,54 +39,33 @@ def interval(estimate: dict[str, float | None]) -> str:
 def tables(summary: dict[str, Any]) -> dict[str, Table]:
     """Those that have rows."""
     methods = summary["methods"]
-    found = {
-        "aggregates": Table(
-            f"Normalised scores on {len(summary['environments'])} shared environments, with 95% "
-            "intervals",
-            ["Method", *AGGREGATES.values()],
-            [
-                [name, *(interval(each[key]) for key in AGGREGATES)]
-                for name, each in methods.items()
-            ],
-        ),
+    aggregates = [[name, *(interval(m[key]) for key in AGGREGATES)] for name, m in methods.items()]
+    pairs = [[p["method"], p["over"], interval(p)] for p in summary["probability_of_improvement"]]
+    scores = sorted(_score_row(env, name, m) for name, m in methods.items() for env in m["scores"])
+    findings = [
+        [trial, f"{finding['severity']}: {finding['code']}", finding["advice"]]
+        for trial, of_trial in summary["findings"].items()
+        for finding in of_trial
+    ]
+    incomplete = [
+        [t["trial"], t["status"], f"{t['steps'] or 0:,}", "so far" if t["counted"] else "no"]
+        for t in summary["incomplete"]
+    ]
+    shared = len(summary["environments"])
+    overall = f"Normalised scores on {shared} shared environments, with 95% intervals"
+    advised = "Findings. `trueppo diagnose` on a trial's folder says more"
+    of_scores = ["Environment", "Method", "Mean", "Std", "Trials", "Steps", "Published"]
+    of_incomplete = ["Trial", "Status", "Steps", "In the figures"]
+    by_key = {
+        "aggregates": Table(overall, ["Method", *AGGREGATES.values()], aggregates),
         "improvement": Table(
-            "Probability of improvement",
-            ["Method", "Over", "Probability"],
-            [[p["method"], p["over"], interval(p)] for p in summary["probability_of_improvement"]],
+            "Probability of improvement", ["Method", "Over", "Probability"], pairs
         ),
-        "scores": Table(
-            "Raw scores",
-            ["Environment", "Method", "Mean", "Std", "Trials", "Steps", "Published"],
-            sorted(
-                _score_row(env, name, each)
-                for name, each in methods.items()
-                for env in each["scores"]
-            ),
-        ),
-        "findings": Table(
-            "Findings. `trueppo diagnose` on a trial's folder says more",
-            ["Trial", "Finding", "Advice"],
-            [
-                [trial, f"{each['severity']}: {each['code']}", each["advice"]]
-                for trial, findings in summary["findings"].items()
-                for each in findings
-            ],
-        ),
-        "incomplete": Table(
-            "Unfinished and missing trials",
-            ["Trial", "Status", "Steps", "In the figures"],
-            [
-                [
-                    t["trial"],
-                    t["status"],
-                    f"{t['steps'] or 0:,}",
-                    "so far" if t["counted"] else "no",
-                ]
-                for t in summary["incomplete"]
-            ],
-        ),
+        "scores": Table("Raw scores", of_scores, scores),
+        "findings": Table(advised, ["Trial", "Finding", "Advice"], findings),
+        "incomplete": Table("Unfinished and missing trials", of_incomplete, incomplete),
     }
-    return {key: table for key, table in found.items() if table.rows}
+    return {key: table for key, table in by_key.items() if table.rows}
 
 
 def _score_row(env: str, name: str, method: dict[str, Any]) -> list[str]:

@@ -3,74 +3,64 @@
 import contextlib
 import itertools
 import json
-import math
 import re
 import shlex
 import sys
 from argparse import Namespace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+import trueppo
+from trueppo.analysis.wording import format_score
+from trueppo.cli.results import exit_status, show_check, show_diagnosis, show_report
 from trueppo.config import Config
 from trueppo.config.files import preset_names, preset_text, read_settings
 from trueppo.config.settings import NETWORK_PARTS, overlay
 from trueppo.errors import ConfigError, Error, Interrupted
 
-if TYPE_CHECKING:
-    from trueppo.diagnosis.training.live import Run
 
-
-def presets(arguments: Namespace) -> int:
-    if arguments.name:
-        print(preset_text(arguments.name), end="")
+def presets(args: Namespace) -> int:
+    if args.name:
+        print(preset_text(args.name), end="")
         return 0
     for name in preset_names():
         print(f"{name:12} {preset_text(name).splitlines()[0].removeprefix('# ')}")
     return 0
 
 
-def train(arguments: Namespace) -> int:
+def train(args: Namespace) -> int:
     from trueppo.envs.source import resolve, resolve_stored
 
-    stored_env, settings = _recipe(arguments)
-    if not (arguments.env or stored_env):
+    stored_env, settings = _recipe(args)
+    if not (args.env or stored_env):
         raise ConfigError("Name an environment, as in `trueppo train CartPole-v1`.")
-    source = resolve(arguments.env) if arguments.env else resolve_stored(stored_env)
-    config = Config.from_preset(arguments.preset or source.preset, **settings)
+    source = resolve(args.env) if args.env else resolve_stored(stored_env)
+    config = Config.from_preset(args.preset or source.preset, **settings)
     fresh = (Path("runs", f"{source.short_name}-{number}") for number in itertools.count(1))
-    out = arguments.out or next(path for path in fresh if not path.exists())
+    out = args.out or next(path for path in fresh if not path.exists())
 
-    from trueppo.diagnosis.training.live import Run
-
-    run = Run(source.name, config, out, init_from=arguments.init_from)
-    is_original = not arguments.config and (arguments.preset or source.preset) == "atari"
+    run = trueppo.Run(source.name, config, out, init_from=args.init_from)
+    is_original = not args.config and (args.preset or source.preset) == "atari"
     return _train_to_end(run, is_original_atari=is_original and source.preset == "atari")
 
 
-def resume(arguments: Namespace) -> int:
-    from trueppo.diagnosis.training.live import Run
-
-    return _train_to_end(Run.open(arguments.run, env=arguments.env, **arguments.settings))
+def resume(args: Namespace) -> int:
+    return _train_to_end(trueppo.Run.open(args.run, env=args.env, **args.settings))
 
 
-def eval(arguments: Namespace) -> int:
-    from trueppo import api
-
-    given = Config(**arguments.settings)
-    options: dict[str, Any] = {
-        "deterministic": arguments.deterministic,
-        "seed": given.seed,
-        "env_kwargs": given.env_kwargs,
-    }
+def eval(args: Namespace) -> int:
+    given = Config(**args.settings)
+    options: Any = {"env": args.env, "seed": given.seed, "env_kwargs": given.env_kwargs}
+    options["deterministic"] = args.deterministic
     with contextlib.redirect_stdout(sys.stderr):  # an environment may print
-        agent = _load(arguments)
-        if arguments.video:
+        agent = _load(args)
+        if args.video:
             from trueppo.export.video import record
 
-            record(agent, arguments.env, Path(arguments.video), **options)
-            print(f"Recorded {arguments.video}.")
-        result = api.evaluate(agent, arguments.env, arguments.episodes, **options)
-    if arguments.json:
+            record(agent, Path(args.video), **options)
+            print(f"Recorded {args.video}.")
+        result = trueppo.evaluate(agent, episodes=args.episodes, **options)
+    if args.json:
         _print_json({"mean": result.mean, "std": result.std, **vars(result)})
         return 0
     print(f"Score {result.mean:.6g} +/- {result.std:.4g} (std) in {len(result.returns)} episodes")
@@ -81,31 +71,24 @@ def eval(arguments: Namespace) -> int:
     return 0
 
 
-def export(arguments: Namespace) -> int:
+def export(args: Namespace) -> int:
     from trueppo.export.onnx import write_onnx
 
-    agent = _load(arguments)
-    print(write_onnx(agent, Path(arguments.onnx)))
+    agent = _load(args)
+    print(write_onnx(agent, Path(args.onnx)))
     return 0
 
 
-def experiment(arguments: Namespace) -> int:
+def experiment(args: Namespace) -> int:
     from trueppo.cli.trials import follow
+    from trueppo.experiments import plan
     from trueppo.experiments.study import Study
 
-    _, settings = _recipe(arguments)
-    study = Study(
-        arguments.envs,
-        trials=arguments.trials,
-        method=arguments.method,
-        vary=_variants(arguments.vary),
-        preset=arguments.preset,
-        out=arguments.out,
-        init_from=arguments.init_from,
-        settings=settings,
-    )
+    _, settings = _recipe(args)
+    methods = plan.methods(args.method, settings, _variants(args.vary))
+    study = Study(args.envs, args.trials, methods, args.preset, args.out, args.init_from)
     try:
-        states = follow(study, arguments.jobs, arguments.ray)
+        states = follow(study, args.jobs, args.ray)
     except KeyboardInterrupt:
         raise Interrupted("Paused. The same command goes on from here.") from None
     failed = {name: state.error for name, state in states.items() if state.error}
@@ -128,59 +111,40 @@ def _variants(options: list[str]) -> dict[str, list[str]]:
     return variants
 
 
-def report(arguments: Namespace) -> int:
-    from trueppo.analysis.report import report
-    from trueppo.cli.tables import show
-
-    summary = report(*arguments.paths, html=arguments.html)
-    _print_json(summary) if arguments.json else show(summary)
+def report(args: Namespace) -> int:
+    summary = trueppo.report(*args.paths, html=args.html)
+    _print_json(summary) if args.json else show_report(summary)
     return 0
 
 
-def check(arguments: Namespace) -> int:
-    from trueppo.cli.findings import exit_status, show_check
-    from trueppo.diagnosis.check import check
-
-    _, settings = _recipe(arguments)
+def check(args: Namespace) -> int:
+    _, settings = _recipe(args)
     with contextlib.redirect_stdout(sys.stderr):  # an environment's file may print
-        result = check(arguments.env, preset=arguments.preset, **settings)
-    _print_json(result) if arguments.json else show_check(result)
+        result = trueppo.check(args.env, preset=args.preset, **settings)
+    _print_json(result) if args.json else show_check(result)
     return exit_status(result)
 
 
-def diagnose(arguments: Namespace) -> int:
-    from trueppo.cli.findings import exit_status, show_diagnosis
-    from trueppo.diagnosis.diagnose import diagnose
-
+def diagnose(args: Namespace) -> int:
     with contextlib.redirect_stdout(sys.stderr):
-        result = diagnose(
-            arguments.run, confirm=arguments.confirm, env=arguments.env, **arguments.settings
-        )
-    _print_json(result) if arguments.json else show_diagnosis(result)
+        result = trueppo.diagnose(args.run, confirm=args.confirm, env=args.env, **args.settings)
+    _print_json(result) if args.json else show_diagnosis(result)
     return exit_status(result)
 
 
-def _load(arguments: Namespace) -> Any:
-    from trueppo import api
-
-    return api.load(
-        arguments.agent, **{name: arguments.settings.get(name) for name in NETWORK_PARTS}
-    )
+def _load(args: Namespace) -> Any:
+    return trueppo.load(args.agent, **{name: args.settings.get(name) for name in NETWORK_PARTS})
 
 
-def _recipe(arguments: Namespace) -> tuple[str, dict[str, Any]]:
+def _recipe(args: Namespace) -> tuple[str, dict[str, Any]]:
     """The environment that `--config` names, if any; and its settings under the options."""
-    stored = read_settings(Path(arguments.config).expanduser()) if arguments.config else {}
-    special = {key.lower(): stored.pop(key) for key in list(stored) if key.lower() in _NOT_SETTINGS}
-    arguments.preset = arguments.preset or special.get("preset")
-    return str(special.get("env", "")), overlay(overlay({}, stored), arguments.settings)
+    stored = read_settings(Path(args.config).expanduser()) if args.config else {}
+    special = {k.lower(): stored.pop(k) for k in list(stored) if k.lower() in ("env", "preset")}
+    args.preset = args.preset or special.get("preset")
+    return str(special.get("env", "")), overlay(overlay({}, stored), args.settings)
 
 
-_NOT_SETTINGS = ("env", "preset")
-
-
-def _train_to_end(run: "Run", is_original_atari: bool = False) -> int:
-    from trueppo.analysis.wording import format_score
+def _train_to_end(run: "trueppo.Run", is_original_atari: bool = False) -> int:
     from trueppo.cli.progress import follow
     from trueppo.runs.folder import resume_command
 
@@ -199,11 +163,4 @@ def _train_to_end(run: "Run", is_original_atari: bool = False) -> int:
 
 
 def _print_json(value: Any) -> None:
-    def strict(node: Any) -> Any:  # JSON has no NaN
-        if isinstance(node, dict):
-            return {key: strict(child) for key, child in node.items()}
-        if isinstance(node, list | tuple):
-            return [strict(child) for child in node]
-        return None if isinstance(node, float) and not math.isfinite(node) else node
-
-    print(json.dumps(strict(value)))
+    print(json.dumps(json.loads(json.dumps(value), parse_constant=lambda _: None)))  # NaN is null

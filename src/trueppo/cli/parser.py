@@ -46,7 +46,7 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
             command.error(f"{unknown[0]!r} is one argument too many")
         known = re.findall(r"--[a-z-]+", command.format_help())
         raise ConfigError(f"{command.prog} has no option {option}. {suggest(option, known)}")
-    given = vars(arguments).items()
+    given = ((k, ",".join(v) if isinstance(v, list) else v) for k, v in vars(arguments).items())
     arguments.settings = {k.removeprefix("set_"): v for k, v in given if k.startswith("set_")}
     return arguments
 
@@ -77,13 +77,8 @@ def _add_settings(parser: argparse.ArgumentParser, names: Iterable[str]) -> None
                 f"--no-{flag}", action="store_false", help=argparse.SUPPRESS, **common
             )
         elif get_origin(field.type) is tuple:
-            shape |= {"nargs": "+", "action": _Joined}
+            shape["nargs"] = "+"
         group.add_argument(f"--{flag}", help=field.metadata["help"], **shape, **common)
-
-
-class _Joined(argparse.Action):
-    def __call__(self, parser: Any, namespace: Any, values: Any, option: Any = None) -> None:
-        setattr(namespace, self.dest, ",".join(values))
 
 
 def _add_recipe(parser: argparse.ArgumentParser, trains: bool = True) -> None:
@@ -136,21 +131,10 @@ def _experiment(parser: argparse.ArgumentParser) -> None:
     parser.usage = "trueppo experiment ENV... [--trials N] [--vary NAME=A,B]... [--SETTING X]..."
     suites = "atari57, atari5, mujoco or classic"
     parser.add_argument("envs", metavar="ENV", nargs="+", help=f"{_ENV}; or a suite: {suites}")
-    parser.add_argument(
-        "--trials",
-        type=int,
-        default=5,
-        metavar="N",
-        help="seeds count up from --seed, or 1; default: 5",
-    )
+    seeds, grid = "seeds count up from --seed, or 1", "a method for each value; several make a grid"
+    parser.add_argument("--trials", type=int, default=5, metavar="N", help=f"{seeds}; default: 5")
     parser.add_argument("--method", default="ppo", help="the name that reports show; default: ppo")
-    parser.add_argument(
-        "--vary",
-        action="append",
-        default=[],
-        metavar="NAME=A,B",
-        help="a method for each value; several make a grid",
-    )
+    parser.add_argument("--vary", action="append", default=[], metavar="NAME=A,B", help=grid)
     parser.add_argument("--jobs", type=int, metavar="N", help="trials at once; default: one a core")
     parser.add_argument("--ray", metavar="ADDRESS", help="local, auto, or a cluster's host:port")
     parser.add_argument("--out", default="trials", metavar="DIR", help="default: trials")
@@ -177,11 +161,8 @@ def _diagnose(parser: argparse.ArgumentParser) -> None:
     """Say why a run is not learning."""
     parser.add_argument("run", metavar="RUN", help="a run folder, or another library's log")
     parser.add_argument("--env", help="check this environment too, and use it for --confirm")
-    parser.add_argument(
-        "--confirm",
-        action="store_true",
-        help="test the advice by short reruns; this imports the code that config.toml names",
-    )
+    reruns = "test the advice by short reruns; this imports the code that config.toml names"
+    parser.add_argument("--confirm", action="store_true", help=reruns)
     _add_json(parser)
     _add_settings(parser, (name for name in CHANGEABLE_ON_RESUME if name != "stop_at"))
 

@@ -181,7 +181,7 @@ class Config:
 
     def __new__(cls, /, **settings: Any) -> Self:
         for name in settings.keys() - SETTINGS.keys():
-            raise _unknown(name)
+            raise ConfigError(f"There is no setting {name!r}. {suggest(name, SETTINGS)}")
         return super().__new__(cls)
 
     def __post_init__(self) -> None:
@@ -252,18 +252,21 @@ CHANGEABLE_ON_RESUME = (
 )
 
 
+def respelt(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Names may be in any case, with hyphens or underscores."""
+    spelt = {key.strip().lower().replace("-", "_"): value for key, value in settings.items()}
+    if len(spelt) < len(settings):
+        raise ConfigError(f"A setting is given twice among {', '.join(settings)}. Keep one.")
+    for name in spelt.keys() - SETTINGS.keys():
+        raise ConfigError(f"There is no setting {name!r}. {suggest(name, SETTINGS)}")
+    return spelt
+
+
 def overlay(earlier: Mapping[str, Any], later: Mapping[str, Any]) -> dict[str, Any]:
-    """Merge settings, later winning. Names may be in any case, with hyphens or underscores."""
-    spelt = {key.strip().lower().replace("-", "_"): value for key, value in later.items()}
-    if len(spelt) < len(later):
-        raise ConfigError(f"A setting is given twice among {', '.join(later)}. Keep one.")
-    merged = dict(earlier)
-    for name, value in spelt.items():
-        if name not in SETTINGS:
-            raise _unknown(name)
-        if name in _ALTERNATIVES and _checked(name, value) is not None:
-            merged[_ALTERNATIVES[name]] = None
-    return merged | spelt
+    """Merge settings, later winning, also over an earlier one that it is the alternative to."""
+    later = respelt(later)
+    given = [name for name in _ALTERNATIVES if _checked(name, later.get(name)) is not None]
+    return {**earlier, **{_ALTERNATIVES[name]: None for name in given}, **later}
 
 
 def to_stored(config: Config) -> dict[str, Any]:
@@ -297,10 +300,6 @@ def _stored_table(table: dict[str, Any]) -> dict[str, Any] | str:
     except TypeError:
         pass
     return repr(table)  # TOML has no None and no tuple; a Python literal has
-
-
-def _unknown(name: str) -> ConfigError:
-    return ConfigError(f"There is no setting {name!r}. {suggest(name, SETTINGS)}")
 
 
 def _checked(name: str, given: Any) -> Any:

@@ -4,18 +4,22 @@ import collections
 import functools
 import os
 import pickle
-from collections.abc import Iterator
+import sys
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from trueppo.config import Config
-from trueppo.config.settings import PARTS
-from trueppo.diagnosis.environment import probe
-from trueppo.diagnosis.findings import Finding, ranked
+from trueppo.config.settings import PARTS, SETTINGS
+from trueppo.diagnosis.environment import atari_wrappers, repeatability
+from trueppo.diagnosis.environment.player import Broken, Player
+from trueppo.diagnosis.environment.random_play import RandomPlay
+from trueppo.diagnosis.findings import Finding, ranked, report
 from trueppo.envs.source import EnvLike, EnvSource, resolve
-from trueppo.errors import ConfigError
+from trueppo.errors import ConfigError, Error
 from trueppo.system import machine
 from trueppo.system.children import Child
 
+Send = Callable[[str, Any], None]
 _CALL_S, _BUILD_S, _START_S = 5.0, 20.0, 120.0
 _STANDARD_ERROR = 2  # where the environment's prints go, away from a JSON result
 _FACTS = ("steps", "episodes", "random_score", "random_score_std", "steps_per_s")
@@ -39,45 +43,74 @@ def examine(source: EnvSource, config: Config) -> tuple[list[Finding], dict[str,
         for kind, value in _messages(source, config):
             heard[kind].append(value)
     else:  # Windows has no child processes of ours, so a hang goes unnoticed there
-        probe.probe(source, config, lambda kind, value: heard[kind].append(value))
+        probe(source, config, lambda kind, value: heard[kind].append(value))
     for error in heard["error"]:
         raise error
     return ranked(heard["finding"]), next(iter(heard["facts"]), dict.fromkeys(_FACTS))
 
 
 def _limit_s(method: str, config: Config) -> float:
-    if config.worker_timeout_s != Config().worker_timeout_s:  # the user has said what is slow
+    if (
+        config.worker_timeout_s != SETTINGS["worker_timeout_s"].default
+    ):  # the user has said what is slow
         return config.worker_timeout_s or 1e6
     return _BUILD_S if method == "__init__" else _CALL_S
-
-
-def _hang(method: str, limit_s: float) -> Finding:
-    return Finding(
-        "hangs",
-        "error",
-        f"Its {method} gave no answer in {limit_s:g} s.",
-        "Look for an endless loop, or a wait for input. If it is only slow, set worker_timeout_s.",
-        {"seconds": limit_s},
-    )
 
 
 def _messages(source: EnvSource, config: Config) -> Iterator[tuple[str, Any]]:
     """The probe's findings and facts. If it hangs or dies, that is the last finding."""
     # The user's parts play no role here, and unpickling them would import torch.
-    no_parts = {name: getattr(Config(), name) for name in PARTS if callable(getattr(config, name))}
-    job = functools.partial(probe.run_as_child, source, config.replace(**no_parts))
+    no_parts = {name: SETTINGS[name].default for name in PARTS if callable(getattr(config, name))}
+    job = functools.partial(_probe_as_child, source, config.replace(**no_parts))
     child = Child(job, machine.share(1), output=_STANDARD_ERROR)
     method, limit_s = "import", _START_S
     try:
         while (message := pickle.loads(child.receive(limit_s)))[0] != "done":
             if message[0] == "calling":
                 method, limit_s = message[1], _limit_s(message[1], config)
-            yield message
+            else:
+                yield message
     except TimeoutError:
-        yield "finding", _hang(method, limit_s)
+        yield "finding", report("hangs", method=method, seconds=limit_s)
     except EOFError as how:
-        text = f"Its {method} ended the process with {how}."
-        cure = "Look for a crash in native code, or a lack of memory."
-        yield "finding", Finding("raises", "error", text, cure)
+        yield "finding", report("raises.died", method=method, how=how)
     finally:
         child.end()
+
+
+def probe(source: EnvSource, config: Config, send: Send) -> None:
+    """What happens is told as it happens, in (kind, value) messages."""
+    players: list[Player] = []
+
+    def fresh() -> Player:
+        players.append(Player(source, config, lambda method: send("calling", method)))
+        return players[-1]
+
+    def tell(findings: Any) -> None:
+        for finding in findings:
+            send("finding", finding)
+
+    # With num_envs 1 it may be a device, or a port, that cannot be opened twice.
+    may_copy = config.num_envs > 1 or source.spec is not None
+    try:
+        player = fresh()
+        first = repeatability.trace(player)
+        play = RandomPlay(player, config)
+        play.play(first_seed=0)
+        send("facts", play.facts())
+        tell(play.findings())
+        tell(atari_wrappers.findings(player))
+        tell(repeatability.findings(first, player, fresh if may_copy else None))
+        for player in players:
+            player.close()
+    except Broken as broken:
+        send("finding", broken.finding)
+
+
+def _probe_as_child(source: EnvSource, config: Config, connection: Any) -> None:
+    try:
+        probe(source, config, lambda kind, value: connection.send((kind, value)))
+    except Error as error:
+        connection.send(("error", error))
+    sys.stdout.flush()
+    connection.send(("done", None))

@@ -1,63 +1,24 @@
-"""What a check or a diagnosis has to say. docs/diagnosis.md explains each code."""
+"""What a check or a diagnosis has to say. Its words are in `findings.toml`."""
 
 import dataclasses
+import tomllib
 from collections.abc import Iterable, Mapping
-from typing import Any, Literal, get_args
+from importlib import resources
+from numbers import Real
+from typing import Any
 
-Severity = Literal["error", "warning", "note"]
-
-# Codes never change. Within a severity this is their rank: a cause comes before its symptoms.
-CODES = (
-    "hangs",
-    "raises",
-    "api",
-    "bad-space",
-    "not-finite",
-    "bad-mask",
-    "outside-space",
-    "shared-state",
-    "actions-ignored",
-    "atari-wrapped-twice",
-    "score-clipped",
-    "score-split",
-    "observation-constant",
-    "state-leak",
-    "seed-ignored",
-    "reused-buffer",
-    "never-ends",
-    "no-reward",
-    "reward-constant",
-    "time-limit-as-termination",
-    "first-ratio",
-    "run-failed",
-    "observation-scale",
-    "value-clip-scale",
-    "value-loss-scale",
-    "reward-scale",
-    "short-horizon",
-    "actions-too-small",
-    "entropy-bonus-dominates",
-    "entropy-gone",
-    "updates-too-large",
-    "actions-at-bounds",
-    "updates-too-small",
-    "dead-units",
-    "saturated-units",
-    "critic-explains-nothing",
-    "collapse",
-    "no-better-than-random",
-    "below-published",
-    "too-short",
-)
+_WORDS = tomllib.loads((resources.files("trueppo.diagnosis") / "findings.toml").read_text())
+CODES = tuple(_WORDS)
+_SEVERITIES = ("error", "warning", "note")
 
 
 @dataclasses.dataclass(frozen=True)
 class Finding:
     code: str
-    severity: Severity
+    severity: str
     message: str
     cure: str | Mapping[str, Any]  # a sentence, or the settings to change
-    numbers: Mapping[str, float] = dataclasses.field(default_factory=dict)
+    numbers: Mapping[str, float]
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -77,8 +38,20 @@ class Finding:
             "message": self.message,
             "advice": self.advice,
             "settings": self.settings,
-            "numbers": {name: float(value) for name, value in self.numbers.items()},
+            "numbers": self.numbers,
         }
+
+
+def report(name: str, settings: Mapping[str, Any] | None = None, /, **fields: Any) -> Finding:
+    """The finding `code` or `code.wording`. A field `severity` replaces the usual one."""
+    code, _, wording = name.partition(".")
+    words = {"severity": "warning", **_WORDS[code], **(_WORDS[code][wording] if wording else {})}
+    severity, message = (
+        fields.get("severity") or words["severity"],
+        words["message"].format(**fields),
+    )
+    numbers = {name: float(value) for name, value in fields.items() if isinstance(value, Real)}
+    return Finding(code, severity, message, settings or words["cure"].format(**fields), numbers)
 
 
 def _spelt(value: Any) -> str:
@@ -87,9 +60,7 @@ def _spelt(value: Any) -> str:
 
 def ranked(findings: Iterable[Finding]) -> list[Finding]:
     """The likeliest cause first, and each code once."""
-    order = sorted(
-        findings, key=lambda f: (get_args(Severity).index(f.severity), CODES.index(f.code))
-    )
+    order = sorted(findings, key=lambda f: (_SEVERITIES.index(f.severity), CODES.index(f.code)))
     first: dict[str, Finding] = {}
     for finding in order:
         first.setdefault(finding.code, finding)

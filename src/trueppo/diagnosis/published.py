@@ -59,14 +59,14 @@ def least_expected(env: str, steps: float) -> float | None:
     A curve counts at half the steps, since a seed may start to learn that much later.
     """
     lengths = (float(row["steps"]) for row in _comparable(env))
-    if length := max((each for each in lengths if each <= steps * (1 + _SAME_LENGTH)), default=0):
+    if length := max((n for n in lengths if n <= steps * (1 + _SAME_LENGTH)), default=0):
         return min(float(row["mean"]) for row in final_scores(env, length))
     at, scores = curve(env)
     return float(np.interp(steps / 2, at, scores)) if len(at) and steps / 2 >= at[0] else None
 
 
 def compare(env: str, steps: float | None, score: float) -> dict[str, Any]:
-    if (found := published_range(env, steps)) is None:
+    if (span := published_range(env, steps)) is None:
         return {"verdict": "no reference at this length"}
-    side = "below" if score < found["low"] else "above" if score > found["high"] else "within"
-    return {"verdict": f"{side} the published range", **found}
+    side = "below" if score < span["low"] else "above" if score > span["high"] else "within"
+    return {"verdict": f"{side} the published range", **span}

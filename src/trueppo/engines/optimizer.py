@@ -4,12 +4,14 @@ Each engine takes Adam's steps itself, and leaves those of the user's optimiser 
 """
 
 import dataclasses
+import functools
 import inspect
 import math
 from typing import Any
 
 import numpy as np
 import torch
+from torch.optim.adam import adam
 
 from trueppo.errors import ConfigError
 from trueppo.networks.actor_critic import ActorCritic
@@ -20,10 +22,13 @@ from trueppo.system.storage import State
 BETA1, BETA2 = 0.9, 0.999
 NORM_EPSILON = 1e-6  # as in torch.nn.utils.clip_grad_norm_
 _NEGLIGIBLE = 1e-25
+_PLAIN: Any = {"max_exp_avg_sqs": [], "amsgrad": False, "weight_decay": 0, "maximize": False}
+# The function behind torch.optim.Adam, whose constructor would spend a second on imports.
+adam_step = functools.partial(adam, beta1=BETA1, beta2=BETA2, fused=True, **_PLAIN)
 
 
 @dataclasses.dataclass(frozen=True)
-class OptimizerSettings:
+class OptimizerSpec:
     optimizer: Any  # "adam", or the user's factory, already imported
     learning_rate: float
     value_learning_rate: float | None
@@ -33,25 +38,25 @@ class OptimizerSettings:
 
 
 class Optimizer:
-    def __init__(self, network: ActorCritic, settings: OptimizerSettings) -> None:
-        self.settings, size = settings, len(network.flat)
+    def __init__(self, network: ActorCritic, spec: OptimizerSpec) -> None:
+        self.spec, size = spec, len(network.flat)
         self.gradient = torch.zeros_like(network.flat)
         self.gradient_views = network.views(self.gradient)
         self.moments = network.flat.new_zeros((2, size))
         self.steps = {"both": 0, "policy": 0, "value": 0}
         # The stretch of the flat buffer that each optimiser moves, and its unscheduled rate.
         self.spans: dict[Half, slice] = {"both": slice(0, size)}
-        self.rates: dict[Half, float] = {"both": settings.learning_rate}
-        if settings.value_learning_rate is not None:
+        self.rates: dict[Half, float] = {"both": spec.learning_rate}
+        if spec.value_learning_rate is not None:
             self.spans = {"policy": slice(0, network.split), "value": slice(network.split, size)}
-            self.rates = {"policy": settings.learning_rate, "value": settings.value_learning_rate}
+            self.rates = {"policy": spec.learning_rate, "value": spec.value_learning_rate}
         self._pairs = list(zip(network.in_flat, self.gradient_views, strict=True))
         self.own: dict[Half, torch.optim.Optimizer] = {}
-        for half, span in self.spans.items() if callable(settings.optimizer) else ():
+        for half, span in self.spans.items() if callable(spec.optimizer) else ():
             parameters = [
                 p for p in network.in_flat if span.start <= p.storage_offset() < span.stop
             ]
-            self.own[half] = own = _build(settings.optimizer, parameters, self.rates[half])
+            self.own[half] = own = _build(spec.optimizer, parameters, self.rates[half])
             self.rates[half] = float(own.param_groups[0].get("lr", math.nan))
 
     def step_own(self, half: Half, rate_scale: float) -> None:

@@ -1,7 +1,7 @@
 """What an engine does. It holds the network, and is handed all data."""
 
 import contextlib
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 import numpy as np
 
@@ -10,12 +10,9 @@ from trueppo.envs.spaces.observations import Arrays
 from trueppo.ppo.objective import Objective
 from trueppo.ppo.rollout import Epoch, Rollout, Statistics
 
-
-class Decision(NamedTuple):
-    actions: Arrays
-    logp: np.ndarray
-    values: np.ndarray | None  # None where one large batch afterwards is quicker
-    memory: np.ndarray  # for the next step
+# Actions, their logp, the values and the next memory. The values are None where the network has
+# no memory and one large batch afterwards is quicker.
+Decision = tuple[Arrays, np.ndarray, np.ndarray | None, np.ndarray]
 
 
 class Engine(Protocol):

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 import numpy as np
 
+from trueppo.envs.settings import EnvSettings
 from trueppo.envs.spaces.actions import ActionLayout
 from trueppo.envs.spaces.observations import MASK, Arrays, ObservationLayout
 from trueppo.system.storage import State
@@ -29,9 +30,10 @@ class Step:
         self.rewards, self.info = outcome["rewards"], outcome["info"]  # of rollout_info_keys
         self.terminated, self.truncated = outcome["terminated"], outcome["truncated"]  # never both
         self.valid = outcome["valid"]  # False where the next action will be ignored
-        # Where `finished`, a whole episode has ended. One may hold several learning episodes.
+        # Of the whole episode so far, which may hold several learning episodes.
         self.finished, self.died = outcome["finished"], outcome["died"]
         self.scores, self.lengths = outcome["scores"], outcome["lengths"]
+        self.endings = 0  # how many rows are `finished`
         self.final_info: dict[int, dict[str, float]] = {}  # by row: the numbers in its last info
 
     @classmethod
@@ -72,11 +74,12 @@ class Tape:
         self._latest, self._bytes = latest, latest.outcome.view(np.uint8)
         self._first_valid = latest.valid.copy()
         self._outcomes: list[bytes] = []
-        self._final_info: list[dict[int, dict[str, float]]] = []
+        self._final_info: dict[int, Any] = {}  # by step, where there is any
 
     def record(self) -> None:
+        if self._latest.final_info:
+            self._final_info[len(self._outcomes)] = self._latest.final_info
         self._outcomes.append(self._bytes.tobytes())
-        self._final_info.append(self._latest.final_info)
 
     def outcomes(self) -> np.ndarray:
         """The fields of `Step.outcome`. Here `valid` says whether the step itself was played."""
@@ -91,7 +94,7 @@ class Tape:
         places = np.argwhere(outcomes["finished"]).tolist()
         endings = outcomes[["scores", "lengths", "died"]][outcomes["finished"]].tolist()
         return [
-            Episode(row, score, length, died, self._final_info[t].get(row, {}), reached[t])
+            Episode(row, score, length, died, self._final_info.get(t, {}).get(row, {}), reached[t])
             for (t, row), (score, length, died) in zip(places, endings, strict=True)
         ]
 
@@ -103,6 +106,11 @@ class Layouts:
     observations: ObservationLayout
     actions: ActionLayout
     masked: bool = False  # known after the first reset
+
+    @classmethod
+    def of(cls, observed: Any, acted: Any, settings: EnvSettings, stacked: bool) -> "Layouts":
+        """`stacked` says that the environment stacks its own frames."""
+        return cls(ObservationLayout(observed, settings, stacked), ActionLayout(acted, settings))
 
 
 class VectorEnv(abc.ABC):

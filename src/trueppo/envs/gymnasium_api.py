@@ -33,7 +33,7 @@ def reset(env: gym.Env[Any, Any], seed: int) -> tuple[Any, dict[str, Any]]:
 
 def step(env: gym.Env[Any, Any], action: Any) -> Any:
     result: Any = env.step(action)
-    if (count := len(result) if isinstance(result, tuple | list) else 1) != 5:
+    if (count := len(result) if isinstance(result, (tuple, list)) else 1) != 5:
         old = ", as in the old Gym API" if count == 4 else ""
         raise BadValue(f"step returned {count} values{old}", cure=NEW_API)
     return result
@@ -41,8 +41,6 @@ def step(env: gym.Env[Any, Any], action: Any) -> Any:
 
 def as_number(value: Any, name: str = "reward") -> float:
     """An int, a NumPy scalar or an array of one, as a float."""
-    if isinstance(value, float):
-        return value
     array = np.asarray(value)
     if array.size != 1 or array.dtype.kind not in "biuf":
         raise BadValue(f"{name} is {value!r:.60}, not one number")

@@ -150,11 +150,12 @@ def _resolve_name(name: str) -> EnvSource:
         return EnvSource(usercode.absolute(name), _file_safe(last))
     if module and last.isidentifier() and hasattr(usercode.import_module(module), last):
         return EnvSource(name, _file_safe(last))
-    env_id = _import_registrations(name)
-    known = {
-        key: spec for key, spec in gym.registry.items() if "ale_py" not in str(spec.entry_point)
-    }
-    if spec := known.get(env_id) or _latest_version(env_id, known):
+    env_id = last
+    if package := module or next((v for k, v in _PLUGINS.items() if env_id.startswith(k)), ""):
+        usercode.import_module(package)  # which registers its ids
+    known = {k: spec for k, spec in gym.registry.items() if "ale_py" not in str(spec.entry_point)}
+    versions = (spec for key, spec in known.items() if re.sub(r"-v\d+$", "", key) == env_id)
+    if spec := known.get(env_id) or max(versions, key=lambda spec: spec.version or 0, default=None):
         return EnvSource(f"{module}:{spec.id}".lstrip(":"), _file_safe(spec.id), spec=spec)
     if game := games.find_game(name):
         return EnvSource(game, game, game=game)
@@ -163,19 +164,6 @@ def _resolve_name(name: str) -> EnvSource:
         f"There is no environment {name!r}. {nearest} Name your own as path/to/file.py:Name or "
         "module:Id-v0."
     )
-
-
-def _import_registrations(name: str) -> str:
-    module, _, env_id = name.rpartition(":")
-    module = module or next((v for k, v in _PLUGINS.items() if env_id.startswith(k)), "")
-    if module:
-        usercode.import_module(module)
-    return env_id
-
-
-def _latest_version(name: str, known: dict[str, Any]) -> Any:
-    versions = [spec for key, spec in known.items() if re.sub(r"-v\d+$", "", key) == name]
-    return max(versions, key=lambda spec: spec.version or 0, default=None)
 
 
 def _misfit(factory: Any, kwargs: dict[str, Any]) -> str | None:

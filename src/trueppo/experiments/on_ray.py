@@ -13,14 +13,35 @@ from pathlib import Path
 from typing import Any
 
 from trueppo.errors import ConfigError, require
-from trueppo.experiments.mailbox import Files, Mailbox
 from trueppo.experiments.plan import Trial
 from trueppo.experiments.trial import record_failure, run_trial
-from trueppo.runs import folder, manifest
+from trueppo.runs import folder
 from trueppo.system import machine, storage
 
+Files = dict[str, bytes]
 _RETRIES = 5
 _POLL_S = 0.5
+
+
+class Mailbox:
+    """The latest files of each running trial. It lives on the driver's node."""
+
+    def __init__(self) -> None:
+        self._files: dict[str, Files] = {}
+        self._new: set[str] = set()
+
+    def put(self, name: str, files: Files) -> None:
+        self._files[name] = files
+        self._new.add(name)
+
+    def get(self, name: str) -> Files | None:
+        return self._files.get(name)
+
+    def news(self, ended: list[str]) -> dict[str, Files]:
+        fresh, self._new = {name: self._files[name] for name in self._new}, set()
+        for name in ended:
+            self._files.pop(name, None)
+        return fresh
 
 
 def _task(trial: Trial, mailbox: Any, at_start: Files, initial_agent: bytes | None) -> None:
@@ -69,9 +90,8 @@ def run_on_ray(
                     needs = _needs(trial, ray.cluster_resources())
                     initial = trial.init_from and trial.init_from.read_bytes()
                     files = _read(out / trial.name)
-                    running[task.options(**needs).remote(trial, mailbox, files, initial)] = (
-                        trial.name
-                    )
+                    reference = task.options(**needs).remote(trial, mailbox, files, initial)
+                    running[reference] = trial.name
                 ready, _ = ray.wait(list(running), timeout=_POLL_S)
                 ended = {reference: running.pop(reference) for reference in ready}
                 for name, files in ray.get(mailbox.news.remote(list(ended.values()))).items():
@@ -138,10 +158,8 @@ def _read(path: Path) -> Files:
 
 def _write(path: Path, files: Files) -> None:
     """Logs first and `info.json` last, so that a folder cut off midway still resumes."""
-    if manifest.ERROR not in files:
-        (path / manifest.ERROR).unlink(missing_ok=True)
+    if folder.ERROR not in files:
+        (path / folder.ERROR).unlink(missing_ok=True)
     with folder.starting(path):
-        for name in sorted(
-            files, key=lambda name: (name == folder.INFO, name == folder.CHECKPOINT)
-        ):
+        for name in sorted(files, key=lambda n: (n == folder.INFO, n == folder.CHECKPOINT)):
             storage.write_atomically(path / Path(name).name, files[name])

@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from trueppo.config import Config
-from trueppo.config.settings import SETTINGS, overlay, to_stored
+from trueppo.config.settings import overlay, respelt, to_stored
 from trueppo.envs.atari import games
 from trueppo.envs.source import EnvLike, EnvSource, resolve
-from trueppo.errors import ConfigError, suggest
+from trueppo.errors import ConfigError
 from trueppo.runs import folder
 
 SUITES = {
@@ -71,49 +71,42 @@ def methods(
     method: str, settings: Mapping[str, Any], vary: Mapping[str, Sequence[Any]]
 ) -> dict[str, dict[str, Any]]:
     """Each method's name and settings: one for every combination of the varied values."""
-    varied = dict(zip((_setting_name(name) for name in vary), vary.values(), strict=True))
+    varied = respelt(vary)
     for name, values in varied.items():
         if isinstance(values, str) or not isinstance(values, Sequence) or not values:
             raise ConfigError(f"{name} is varied over {values!r}. Give a list of values.")
     if math.prod(map(len, varied.values())) > _MOST_TRIALS:
         raise ConfigError(f"The grid has over {_MOST_TRIALS:,} methods. Vary fewer values.")
-    found = {}
+    by_name = {}
     for values in itertools.product(*varied.values()):
         chosen = dict(zip(varied, values, strict=True))
         labels = (f"{name}={_label(value)}" for name, value in chosen.items())
         name = ",".join([method, *labels])
-        if name in found:
+        if name in by_name:
             raise ConfigError(f"Two variants would both be called {name}. Give each value once.")
         if not method.strip(". ") or re.search(r"[/\\\x00-\x1f]", name) or len(name.encode()) > 200:
             raise ConfigError(
                 f"The method {name!r:.80} cannot be a folder's name. Keep it short, with no slash."
             )
-        found[name] = overlay(overlay({}, settings), chosen)
-    return found
+        by_name[name] = overlay(overlay({}, settings), chosen)
+    return by_name
 
 
 def _label(value: Any) -> str:
     return re.sub(r"[^\w.+-]+", "-", "off" if value is None else str(value)).strip("-")
 
 
-def _setting_name(name: str) -> str:
-    spelt = name.strip().lower().replace("-", "_")
-    if spelt not in SETTINGS:
-        raise ConfigError(f"There is no setting {name!r} to vary. {suggest(spelt, SETTINGS)}")
-    return spelt
-
-
 def _sources(envs: Sequence[EnvLike]) -> list[EnvSource]:
     named = (SUITES.get(env.lower(), [env]) if isinstance(env, str) else [env] for env in envs)
-    found: dict[str, EnvSource] = {}
+    by_name: dict[str, EnvSource] = {}
     for source in map(resolve, itertools.chain.from_iterable(named)):
         if source.vector is not None:
             raise ConfigError("Trials cannot share one vector environment. Hand in a factory.")
-        if found.setdefault(source.short_name, source) != source:
+        if by_name.setdefault(source.short_name, source) != source:
             raise ConfigError(
                 f"Two environments are both called {source.short_name}. Rename one of them."
             )
-    return list(found.values())
+    return list(by_name.values())
 
 
 def _refuse_mixing(path: Path, source: EnvSource, config: Config, first_seed: int) -> None:

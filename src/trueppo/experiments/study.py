@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import math
 import os
 from collections.abc import Generator, Mapping, Sequence
@@ -13,7 +14,7 @@ from trueppo.errors import ConfigError, FileError
 from trueppo.experiments import plan
 from trueppo.experiments.local import run_locally
 from trueppo.experiments.on_ray import run_on_ray
-from trueppo.runs import folder, manifest
+from trueppo.runs import folder
 from trueppo.system import storage
 
 _TAIL_BYTES = 16_384
@@ -33,14 +34,11 @@ class Study:
     def __init__(
         self,
         envs: Sequence[EnvLike],
-        *,
         trials: int,
-        method: str,
-        vary: Mapping[str, Sequence[Any]],
+        methods: Mapping[str, Mapping[str, Any]],
         preset: str | None,
         out: str | os.PathLike[str],
         init_from: str | os.PathLike[str] | None,
-        settings: Mapping[str, Any],
     ) -> None:
         self.path = Path(out).expanduser()
         if self.path.is_file() or (self.path / folder.INFO).exists():
@@ -48,7 +46,6 @@ class Study:
         initial = None if init_from is None else folder.agent_file(init_from).resolve()
         if initial is not None:
             storage.read_state(initial, "agent")
-        methods = plan.methods(method, settings, vary)
         self.trials = plan.plan(self.path, envs, trials, methods, preset, initial)
 
     def run(self, jobs: int | None, ray: str | None) -> Generator[set[str], None, None]:
@@ -58,12 +55,11 @@ class Study:
         with contextlib.ExitStack() as held:
             for method in {trial.name.partition("/")[0] for trial in self.trials}:
                 held.callback(folder.lock(self.path / method).release)
-            manifest.add(self.path, (trial.name for trial in self.trials))
+            folder.add_to_manifest(self.path, (trial.name for trial in self.trials))
             if left := [trial for trial in self.trials if self.state(trial).status != "done"]:
                 path = self.path.resolve()
-                yield from (
-                    run_on_ray(left, path, jobs, ray) if ray else run_locally(left, path, jobs)
-                )
+                run = functools.partial(run_on_ray, address=ray) if ray else run_locally
+                yield from run(left, path, jobs)
 
     def state(self, trial: plan.Trial, running: bool = False) -> TrialState:
         path, status, error = self.path / trial.name, "waiting", None
@@ -71,8 +67,8 @@ class Study:
             status = "done" if folder.read_info(path).get("status") == "done" else "paused"
         if running:
             status = "running"
-        elif status != "done" and (path / manifest.ERROR).exists():
-            status, error = "failed", (path / manifest.ERROR).read_text("utf-8", "replace").strip()
+        elif status != "done" and (path / folder.ERROR).exists():
+            status, error = "failed", (path / folder.ERROR).read_text("utf-8", "replace").strip()
         return TrialState(path, trial.config.seed, status, *_latest(path), error)
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from trueppo.config.settings import PARTS
 from trueppo.errors import Error
 from trueppo.experiments.plan import OF_THE_MACHINE, Trial
-from trueppo.runs import folder, manifest
+from trueppo.runs import folder
 from trueppo.system import machine
 
 _HANDED_IN = ("stop_at", *PARTS, "env_kwargs", "eval_env_kwargs", *OF_THE_MACHINE)
@@ -19,7 +19,7 @@ def run_trial(trial: Trial, path: Path, after_iteration: Callable[[], None] = la
     from trueppo.diagnosis.training.live import Run  # imports torch, which the driver does not need
 
     path.mkdir(parents=True, exist_ok=True)
-    (path / manifest.ERROR).unlink(missing_ok=True)
+    (path / folder.ERROR).unlink(missing_ok=True)
     try:
         if (path / folder.INFO).exists():
             settings = {name: getattr(trial.config, name) for name in _HANDED_IN}
@@ -35,7 +35,7 @@ def run_trial(trial: Trial, path: Path, after_iteration: Callable[[], None] = la
 
 def record_failure(path: Path, text: str) -> None:
     path.mkdir(parents=True, exist_ok=True)
-    (path / manifest.ERROR).write_text(text.rstrip() + "\n", encoding="utf-8")
+    (path / folder.ERROR).write_text(text.rstrip() + "\n", encoding="utf-8")
 
 
 def run_as_child(trial: Trial, path: Path, connection: object) -> None:

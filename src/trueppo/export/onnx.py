@@ -1,18 +1,27 @@
-"""Writing an agent as an ONNX file."""
+"""A whole agent as an ONNX graph: raw observations in, actions out."""
 
 import contextlib
+import copy
 import io
 import logging
+import math
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
 
+import numpy as np
 import torch
+from torch import Tensor, nn
 
+from trueppo.envs.spaces.actions import DISCRETE, ActionLeaf
+from trueppo.envs.spaces.observations import VECTOR, Field
 from trueppo.errors import ConfigError, require
-from trueppo.export.graph import AgentGraph
+from trueppo.networks.encoders import Tensors
+from trueppo.networks.model import Model
 from trueppo.system import storage
-from trueppo.training.agent import Agent, model_of
+from trueppo.training.agent import Agent, player_of
+
+MASK_INPUT, STATE_INPUT, STATE_OUTPUT = "action_mask", "state", "next_state"
 
 
 def write_onnx(agent: Agent, path: Path) -> str:
@@ -20,7 +29,7 @@ def write_onnx(agent: Agent, path: Path) -> str:
     if path.suffix == ".safetensors":
         raise ConfigError(f"{path} is named as an agent file is. Give --onnx a name.onnx.")
     require("onnxscript", "onnx")
-    graph = AgentGraph(model_of(agent)).eval()
+    graph = AgentGraph(player_of(agent).model).eval()
     examples = tuple(map(torch.from_numpy, graph.examples.values()))
     batch = torch.export.Dim("batch")
     try:
@@ -60,3 +69,110 @@ def _quietly() -> Iterator[None]:
             yield
     finally:
         logger.setLevel(level)
+
+
+class AgentGraph(nn.Module):
+    """It takes the deterministic action.
+
+    `state` is zeros at an episode's start. It holds the policy's memory; and, with a frame stack,
+    a flag that the episode has begun and the earlier frames.
+    """
+
+    def __init__(self, model: Model) -> None:
+        super().__init__()
+        self._model, self._layout = model, model.observations
+        self.actor = copy.deepcopy(model.network.actor).cpu()
+        self.policy = copy.deepcopy(model.network.policy).cpu()
+        fields = (field for field in self._layout.fields if not field.critic_only)
+        self._fields = {field.name: field for field in fields}
+        earlier = self._layout.stack - 1
+        frames = [earlier * math.prod(field.frame_shape) for field in self._fields.values()]
+        memory = 0 if self.actor.memory is None else self.actor.memory.width
+        self._widths = [memory, *([1, *frames] if earlier else [])]
+
+        spaces = {name: field.space for name, field in self._fields.items()}
+        self.examples = {k: np.zeros((2, *space.shape), space.dtype) for k, space in spaces.items()}
+        if model.masked and MASK_INPUT not in self.examples:
+            self.examples[MASK_INPUT] = np.ones((2, model.actions.options), bool)
+        self._state_name = STATE_INPUT
+        while self._state_name in self.examples:  # an observation key may be called so too
+            self._state_name = f"_{self._state_name}"
+        self.output_names = [
+            ".".join(map(str, ("action", *leaf.path))) for leaf in model.actions.leaves
+        ]
+        if sum(self._widths):
+            self.examples[self._state_name] = np.zeros((2, sum(self._widths)), np.float32)
+            self.output_names.append(STATE_OUTPUT)
+
+    def forward(self, *given: Tensor) -> tuple[Tensor, ...]:
+        inputs = dict(zip(self.examples, given, strict=True))
+        frames = {name: _encoded(field, inputs[name]) for name, field in self._fields.items()}
+        state = inputs.get(self._state_name, given[0].new_zeros((given[0].shape[0], 0)))
+        memory, *stack = state.split(self._widths, 1)  # type: ignore[no-untyped-call]
+        if stack:
+            frames, stack = self._stacked(frames, stack[0], stack[1:])
+
+        features, memory = self.actor(self._network_inputs(frames), memory, None, False)
+        mask = inputs[MASK_INPUT].flatten(1) != 0 if self._model.masked else None
+        actions = self.policy(features, mask).sample(None)
+        outputs = [self._decoded(leaf, actions) for leaf in self._model.actions.leaves]
+        if sum(self._widths):
+            outputs.append(torch.cat([memory, *stack] if self._widths[0] else stack, 1))
+        return tuple(outputs)
+
+    def _stacked(
+        self, frames: Tensors, begun: Tensor, histories: list[Tensor]
+    ) -> tuple[Tensors, list[Tensor]]:
+        stacked, carried = {}, [torch.ones_like(begun)]
+        for (name, frame), history in zip(frames.items(), histories, strict=True):
+            *sides, size = self._fields[name].frame_shape
+            earlier = history.reshape(-1, *sides, size * (self._layout.stack - 1))
+            if self._layout.repeat_padding:
+                padding = torch.cat([frame] * (self._layout.stack - 1), -1)
+                has_begun = begun.reshape(-1, *[1] * (frame.ndim - 1)) > 0
+                earlier = torch.where(has_begun, earlier, padding)
+            stacked[name] = torch.cat([earlier, frame], -1)
+            carried.append(stacked[name][..., size:].flatten(1))
+        return stacked, carried
+
+    def _network_inputs(self, frames: Tensors) -> Tensors:
+        obs = {field.key: frames[name] for name, field in self._fields.items()}
+        if VECTOR in obs:
+            vector = torch.cat([frames[k] for k, f in self._fields.items() if f.key == VECTOR], 1)
+            normalizer, width = self._model.obs_normalizer, self._layout.actor_width
+            active = normalizer.active[:width]
+            if active.any():
+                mean, std = (torch.tensor(a[:width]) for a in normalizer.mean_and_std())
+                bound = torch.tensor(np.where(active, normalizer.clip, np.inf))
+                vector = ((vector.double() - mean) / std).minimum(bound).maximum(-bound).float()
+            obs[VECTOR] = vector
+        return obs
+
+    def _decoded(self, leaf: ActionLeaf, actions: Tensors) -> Tensor:
+        """As `ActionLayout.decode`."""
+        values, space = actions[leaf.key][:, leaf.columns], leaf.space
+        if leaf.key == DISCRETE:
+            values = values + torch.tensor(leaf.first)
+        else:
+            if self.policy.kind == "squashed":
+                values = values.tanh()
+            elif self.policy.kind == "beta":
+                values = 2 * values - 1
+            values = values.double()
+            if leaf.scale is not None:
+                values = torch.tensor(leaf.centre) + torch.tensor(leaf.scale) * values
+            values = values.maximum(torch.tensor(leaf.low)).minimum(torch.tensor(leaf.high))
+            values = values if space.dtype.kind == "f" else values.round()
+        return values.reshape(-1, *space.shape).to(torch.from_numpy(np.zeros(0, space.dtype)).dtype)
+
+
+def _encoded(field: Field, value: Tensor) -> Tensor:
+    """As `Field.encode`."""
+    if field.image_axes is not None:
+        value = value.float().permute(0, *(axis + 1 for axis in field.image_axes))
+    elif field.one_hot:
+        entries = np.repeat(np.arange(len(field.counts)), field.counts)
+        meanings = np.arange(len(entries)) - field.offsets[entries] + field.first[entries]
+        flat = value.long().reshape(-1, len(field.counts))
+        value = flat.index_select(1, torch.tensor(entries)) == torch.tensor(meanings)
+    return value.float().reshape(-1, *field.frame_shape)

@@ -2,7 +2,7 @@
 
 import contextlib
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -10,30 +10,20 @@ import gymnasium as gym
 import numpy as np
 
 from trueppo.envs.contract import VectorEnv
-from trueppo.envs.source import EnvLike
 from trueppo.errors import ConfigError, install_advice, require
 from trueppo.system import storage
-from trueppo.training.agent import Agent, env_kwargs_for, source_of
+from trueppo.training.agent import Agent
 from trueppo.training.evaluation import Play, opened
 
 _FORMATS = (".mp4", ".gif", ".webm", ".mkv", ".mov")
 
 
-def record(
-    agent: Agent,
-    env: EnvLike | None,
-    path: Path,
-    *,
-    deterministic: bool,
-    seed: int | None,
-    env_kwargs: Mapping[str, Any],
-) -> None:
+def record(agent: Agent, path: Path, **options: Any) -> None:
+    """The options are those of an evaluation."""
     if path.suffix.lower() not in _FORMATS:
         raise ConfigError(f"{path} has no video format's ending. Use {' or '.join(_FORMATS)}.")
     ffmpeg = require("imageio_ffmpeg", "video")
-    source = source_of(agent, env)
-    changes = {"num_envs": 1, "workers": 0, "env_kwargs": env_kwargs_for(agent, source, env_kwargs)}
-    with opened(agent, source, deterministic, seed, rendered=True, **changes) as play:
+    with opened(agent, 1, rendered=True, **options) as play:
         frames = _frames(play)
         first = next(frames)
         partial = path.with_name(f".partial-{path.name}")

@@ -1,6 +1,5 @@
 """The formulas of an update, in the order that it uses them."""
 
-from collections import Counter
 from typing import Any, Literal, TypeVar
 
 import numpy as np
@@ -50,14 +49,8 @@ def gae(
 
     Source: Schulman et al. 2016, arXiv:1506.02438, equation 16.
     """
-    check_shapes(
-        "T N",
-        rewards=rewards,
-        values=values,
-        next_values=next_values,
-        terminated=terminated,
-        truncated=truncated,
-    )
+    endings = {"terminated": terminated, "truncated": truncated}
+    check_shapes("T N", rewards=rewards, values=values, next_values=next_values, **endings)
     future = np.where(terminated, 0, next_values).astype(np.float64)
     decay = np.where(np.logical_or(terminated, truncated), 0.0, gamma * gae_lambda)
     return sum_backwards(np.asarray(rewards) + gamma * future - np.asarray(values), decay)
@@ -186,15 +179,6 @@ def _expm1(x: Any) -> Any:
 
 def check_shapes(axes: str, **arrays: Any) -> None:
     """Demand one shape, with the given axes, and name the argument that differs."""
-    shapes = {name: tuple(getattr(array, "shape", ())) for name, array in arrays.items()}
-    layout = f"[{', '.join(axes.split())}]"
-    for name, shape in shapes.items():
-        if len(shape) != len(axes.split()):
-            raise ShapeError(f"{name} has shape {shape}, but must be an array {layout}.")
-    if len(set(shapes.values())) > 1:
-        usual = Counter(shapes.values()).most_common(1)[0][0]
-        odd = next(name for name, shape in shapes.items() if shape != usual)
-        like = next(name for name, shape in shapes.items() if shape == usual)
-        raise ShapeError(
-            f"{odd} has shape {shapes[odd]}, but {like} has {usual}. Both must be {layout}."
-        )
+    shapes = [getattr(array, "shape", ()) for array in arrays.values()]
+    if shapes.count(shapes[0]) < len(shapes) or len(shapes[0]) != len(axes.split()):
+        raise ShapeError.among(dict(zip(arrays, map(tuple, shapes), strict=True)), axes.split())

@@ -12,9 +12,9 @@ from torch import Tensor, nn
 from trueppo.envs.spaces.observations import VECTOR, Field, ObservationLayout
 from trueppo.errors import ConfigError
 from trueppo.networks.images import ConvNet, Impala
-from trueppo.networks.layers import finite_or_named, initialized, mlp
+from trueppo.networks.layers import NetworkSpec, finite_or_named, initialized, mlp
 from trueppo.networks.pixels import SMALLEST_NATURE, Pixels
-from trueppo.networks.settings import NetworkSettings
+from trueppo.system import usercode
 
 Tensors = dict[str, Tensor]
 _FUSED_SIZE = 128
@@ -23,25 +23,23 @@ _FUSED_SIZE = 128
 class BuiltInEncoder(nn.Module):
     """An MLP on the vector and a network on each image. Several are joined by one more layer."""
 
-    def __init__(
-        self, layout: ObservationLayout, settings: NetworkSettings, is_critic: bool
-    ) -> None:
+    def __init__(self, layout: ObservationLayout, spec: NetworkSpec, is_critic: bool) -> None:
         super().__init__()
-        if not layout.images and settings.encoder not in ("auto", "mlp"):
+        if not layout.images and spec.encoder not in ("auto", "mlp"):
             raise ConfigError(
-                f"encoder {settings.encoder} reads images, and the observation has none. Set "
+                f"encoder {spec.encoder} reads images, and the observation has none. Set "
                 "encoder to auto, or name the image's axes with image_layout."
             )
         self.width = layout.width if is_critic else layout.actor_width
         self.keys = [field.key for field in layout.images if is_critic or not field.critic_only]
-        images = [_image_encoder(*layout.shapes()[key], settings) for key in self.keys]
+        images = [_image_encoder(*layout.shapes()[key], spec) for key in self.keys]
         self.images = nn.ModuleList(images)
-        self.mlp = mlp(self.width, settings) if self.width else None
+        self.mlp = mlp(self.width, spec) if self.width else None
         sizes = [image.size for image in images]
-        sizes += [(self.width, *settings.hidden_sizes)[-1]] if self.width else []
+        sizes += [(self.width, *spec.hidden_sizes)[-1]] if self.width else []
         self.size = sizes[0] if len(sizes) == 1 else _FUSED_SIZE
         joined = len(sizes) > 1
-        self.fuse = initialized(nn.Linear(sum(sizes), self.size), settings) if joined else None
+        self.fuse = initialized(nn.Linear(sum(sizes), self.size), spec) if joined else None
 
     def pixels(self) -> dict[str, Any]:
         return {key: image.pixels for key, image in zip(self.keys, self.images, strict=True)}
@@ -56,31 +54,27 @@ class BuiltInEncoder(nn.Module):
         return features
 
 
-def _image_encoder(
-    shape: tuple[int, ...], dtype: Any, settings: NetworkSettings
-) -> ConvNet | Impala:
-    if settings.encoder == "impala":
-        return Impala(shape, dtype, settings)
+def _image_encoder(shape: tuple[int, ...], dtype: Any, spec: NetworkSpec) -> ConvNet | Impala:
+    if spec.encoder == "impala":
+        return Impala(shape, dtype, spec)
     fitting = "nature" if min(shape[:2]) >= SMALLEST_NATURE else "grid"
-    kind = fitting if settings.encoder == "auto" else str(settings.encoder)
-    return ConvNet(shape, dtype, kind, settings)
+    kind = fitting if spec.encoder == "auto" else str(spec.encoder)
+    return ConvNet(shape, dtype, kind, spec)
 
 
 class UserEncoder(nn.Module):
     """The user's module. It is given floats: one tensor, or a dict of them for a nested space."""
 
-    def __init__(
-        self, layout: ObservationLayout, settings: NetworkSettings, is_critic: bool
-    ) -> None:
+    def __init__(self, layout: ObservationLayout, spec: NetworkSpec, is_critic: bool) -> None:
         super().__init__()
         self._layout = layout
         self._fields = [field for field in layout.fields if is_critic or not field.critic_only]
         self._keys = [field.key for field in self._fields if field.key != VECTOR]
         shapes = layout.shapes()
-        self.scalers = nn.ModuleList(Pixels(*shapes[key], settings) for key in self._keys)
+        self.scalers = nn.ModuleList(Pixels(*shapes[key], spec) for key in self._keys)
         blank = {k: torch.from_numpy(np.zeros((2, *s), dtype)) for k, (s, dtype) in shapes.items()}
         inputs = self._inputs(blank)
-        self.module = _user_module(settings.encoder, _space_of(inputs)).eval()
+        self.module = _user_module(spec.encoder, _space_of(inputs)).eval()
         with torch.no_grad():
             features = self.module(inputs)
         if not isinstance(features, Tensor) or features.ndim != 2 or len(features) != 2:
@@ -118,24 +112,18 @@ def _space_of(inputs: Any) -> spaces.Space[Any]:
 def _user_module(encoder: Any, space: spaces.Space[Any]) -> nn.Module:
     if isinstance(encoder, nn.Module):
         return copy.deepcopy(encoder)
-    try:
-        parameters = inspect.signature(encoder).parameters.values()
-    except (TypeError, ValueError):
-        raise ConfigError(f"encoder is {encoder!r:.60}. Name a torch.nn.Module class.") from None
+    if not callable(encoder):
+        raise ConfigError(f"encoder is {encoder!r:.60}. Name a torch.nn.Module class.")
     # A first parameter with a default is a size or the like, unless its name says otherwise.
-    first = next((p for p in parameters if p.kind is not p.VAR_KEYWORD), None)
-    named = first is not None and first.kind is not first.VAR_POSITIONAL
-    wants_space = (
-        first is not None and named and (first.default is first.empty or "space" in first.name)
-    )
-    module = encoder(space) if wants_space else encoder()
+    wants_space = "space" in next(iter(inspect.signature(encoder).parameters), "")
+    module = encoder(space) if wants_space else usercode.built(encoder, space)
     if not isinstance(module, nn.Module):
         raise ConfigError(f"The encoder gave a {type(module).__name__}. Return a torch.nn.Module.")
     return module
 
 
 def build_encoder(
-    layout: ObservationLayout, settings: NetworkSettings, is_critic: bool
+    layout: ObservationLayout, spec: NetworkSpec, is_critic: bool
 ) -> BuiltInEncoder | UserEncoder:
-    kind = BuiltInEncoder if isinstance(settings.encoder, str) else UserEncoder
-    return kind(layout, settings, is_critic)
+    kind = BuiltInEncoder if isinstance(spec.encoder, str) else UserEncoder
+    return kind(layout, spec, is_critic)

@@ -14,8 +14,7 @@ from torch.nn import functional
 
 from trueppo.envs.spaces.actions import CONTINUOUS, DISCRETE, ActionLayout
 from trueppo.networks.encoders import Tensors
-from trueppo.networks.layers import initialized
-from trueppo.networks.settings import NetworkSettings
+from trueppo.networks.layers import NetworkSpec, initialized
 
 MASKED_LOGIT = -1e9  # not minus infinity, whose product with a probability of 0 is NaN
 HALF_LOG_TAU = 0.5 * math.log(math.tau)
@@ -36,14 +35,15 @@ class PolicyHead(nn.Module):
     nodes: Tensor
     node_weights: Tensor
 
-    def __init__(self, inputs: int, layout: ActionLayout, settings: NetworkSettings) -> None:
+    def __init__(self, inputs: int, layout: ActionLayout, spec: NetworkSpec) -> None:
         super().__init__()
         self.layout, self.kind = layout, layout.distribution
+        self.choices = [slice(*pair) for pair in itertools.pairwise(layout.edges.tolist())]
         is_beta = self.kind == "beta"
         outputs = layout.options + layout.continuous * (2 if is_beta else 1)
-        self.linear = initialized(nn.Linear(inputs, outputs), settings, gain=0.01)
+        self.linear = initialized(nn.Linear(inputs, outputs), spec, gain=0.01)
         has_std = layout.continuous and not is_beta
-        log_std = torch.full((layout.continuous,), settings.log_std_init)
+        log_std = torch.full((layout.continuous,), spec.log_std_init)
         self.log_std = nn.Parameter(log_std) if has_std else None
         nodes, weights = np.polynomial.hermite_e.hermegauss(_QUADRATURE_POINTS)
         for name, values in (("nodes", nodes), ("node_weights", weights / weights.sum())):
@@ -61,7 +61,7 @@ class Policy:
         self.logits, rest = outputs[:, : self._options], outputs[:, self._options :]
         if mask is not None:
             self.logits = torch.where(mask, self.logits, MASKED_LOGIT)
-        self._choices = [slice(*pair) for pair in itertools.pairwise(head.layout.edges.tolist())]
+        self._choices = head.choices
         self._logps = [self.logits[:, choice].log_softmax(1) for choice in self._choices]
         self.mean = rest
         self._is_beta = head.kind == "beta" and head.layout.continuous > 0

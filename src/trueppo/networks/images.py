@@ -9,9 +9,8 @@ from torch.nn import functional
 
 from trueppo.errors import ConfigError
 from trueppo.networks import patches
-from trueppo.networks.layers import initialized
+from trueppo.networks.layers import NetworkSpec, initialized
 from trueppo.networks.pixels import SMALLEST_NATURE, Pixels
-from trueppo.networks.settings import NetworkSettings
 
 # Past this share of distinct blocks, `patches` saves nothing. Against bf16 it is half of this.
 _MOST_DISTINCT = 0.06
@@ -27,17 +26,15 @@ _STACKS = {
 class ConvNet(nn.Module):
     """Convolutions and one dense layer, each followed by ReLU."""
 
-    def __init__(
-        self, shape: tuple[int, ...], dtype: Any, kind: str, settings: NetworkSettings
-    ) -> None:
+    def __init__(self, shape: tuple[int, ...], dtype: Any, kind: str, spec: NetworkSpec) -> None:
         super().__init__()
         height, width, channels = shape
         stack, self.size = _grid_stack(height, width) if kind == "grid" else _STACKS[kind]
-        self.pixels = Pixels(shape, dtype, settings)
+        self.pixels = Pixels(shape, dtype, spec)
         self._large = min(height, width) >= SMALLEST_NATURE
         convolutions = []
         for outputs, kernel, stride in stack:
-            convolutions.append(initialized(nn.Conv2d(channels, outputs, kernel, stride), settings))
+            convolutions.append(initialized(nn.Conv2d(channels, outputs, kernel, stride), spec))
             height, width = ((side - kernel) // stride + 1 for side in (height, width))
             channels = outputs
         if min(height, width) < 1:
@@ -46,7 +43,7 @@ class ConvNet(nn.Module):
                 "to grid."
             )
         self.convolutions = nn.ModuleList(convolutions)
-        self.dense = initialized(nn.Linear(height * width * channels, self.size), settings)
+        self.dense = initialized(nn.Linear(height * width * channels, self.size), spec)
 
     def forward(self, images: Tensor) -> Tensor:
         if not (images.is_cpu and images.dtype == torch.uint8 and self._large):
@@ -114,10 +111,10 @@ class Impala(nn.Module):
 
     size = 256
 
-    def __init__(self, shape: tuple[int, ...], dtype: Any, settings: NetworkSettings) -> None:
+    def __init__(self, shape: tuple[int, ...], dtype: Any, spec: NetworkSpec) -> None:
         super().__init__()
         height, width, channels = shape
-        self.pixels = Pixels(shape, dtype, settings)
+        self.pixels = Pixels(shape, dtype, spec)
         self.blocks = nn.Sequential()
         for outputs in (16, 32, 32):
             self.blocks.append(nn.Conv2d(channels, outputs, 3, padding=1))

@@ -1,32 +1,52 @@
-"""Layers with the initialisation that the settings ask for."""
+"""The settings that a model reads, which `Config` documents, and layers built by them."""
 
+import dataclasses
 import itertools
 import math
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
 
 from trueppo.errors import RunError
-from trueppo.networks.settings import NetworkSettings
+
+
+@dataclasses.dataclass(frozen=True)
+class NetworkSpec:
+    encoder: Any  # the name of a built-in one, or the user's own, already imported
+    memory: Any  # likewise
+    memory_size: int
+    hidden_sizes: tuple[int, ...]
+    activation: str
+    weight_init: str
+    shared_encoder: bool
+    log_std_init: float
+    normalize_obs: bool
+    obs_clip: float | None
+    subtract_background: bool
+    sign_rewards: bool
+    normalize_reward: bool
+    reward_clip: float | None
+    gamma: float
+
 
 Layer = TypeVar("Layer", nn.Linear, nn.Conv2d)
 HIDDEN_GAIN = math.sqrt(2)
 
 
-def initialized(layer: Layer, settings: NetworkSettings, gain: float = HIDDEN_GAIN) -> Layer:
-    if settings.weight_init == "orthogonal":
+def initialized(layer: Layer, spec: NetworkSpec, gain: float = HIDDEN_GAIN) -> Layer:
+    if spec.weight_init == "orthogonal":
         assert layer.bias is not None
         nn.init.orthogonal_(layer.weight, gain)
         nn.init.zeros_(layer.bias)
     return layer
 
 
-def mlp(inputs: int, settings: NetworkSettings) -> nn.Sequential:
+def mlp(inputs: int, spec: NetworkSpec) -> nn.Sequential:
     layers = nn.Sequential()
-    for before, after in itertools.pairwise((inputs, *settings.hidden_sizes)):
-        layers.append(initialized(nn.Linear(before, after), settings))
-        layers.append(nn.Tanh() if settings.activation == "tanh" else nn.ReLU())
+    for before, after in itertools.pairwise((inputs, *spec.hidden_sizes)):
+        layers.append(initialized(nn.Linear(before, after), spec))
+        layers.append(nn.Tanh() if spec.activation == "tanh" else nn.ReLU())
     return layers
 
 

@@ -1,25 +1,24 @@
 """A recurrent layer whose state is one vector, and is zero at the start of an episode."""
 
 import copy
-import inspect
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from trueppo.errors import ConfigError
-from trueppo.networks.layers import finite_or_named
-from trueppo.networks.settings import NetworkSettings
+from trueppo.networks.layers import NetworkSpec, finite_or_named
+from trueppo.system import usercode
 
 
 class Memory(nn.Module):
-    def __init__(self, inputs: int, settings: NetworkSettings) -> None:
+    def __init__(self, inputs: int, spec: NetworkSpec) -> None:
         super().__init__()
-        self.size = settings.memory_size
-        self.is_lstm = settings.memory == "lstm"
+        self.size = spec.memory_size
+        self.is_lstm = spec.memory == "lstm"
         self.width = self.size * (2 if self.is_lstm else 1)  # an LSTM's is output, then cell
         self.cell = (nn.LSTMCell if self.is_lstm else nn.GRUCell)(inputs, self.size)
-        if settings.weight_init == "orthogonal":
+        if spec.weight_init == "orthogonal":
             for name, parameter in self.cell.named_parameters():
                 nn.init.orthogonal_(parameter) if "weight" in name else nn.init.zeros_(parameter)
 
@@ -51,17 +50,15 @@ class Memory(nn.Module):
 class UserMemory(nn.Module):
     """The user's `(features, state) -> (features, state)`, taken one step at a time."""
 
-    def __init__(self, inputs: int, settings: NetworkSettings) -> None:
+    def __init__(self, inputs: int, spec: NetworkSpec) -> None:
         super().__init__()
-        module = settings.memory
-        if not isinstance(module, nn.Module):  # a class, which is given the sizes that it requires
-            parameters = inspect.signature(module).parameters.values()
-            required = [p for p in parameters if p.default is p.empty and p.kind < p.VAR_POSITIONAL]
-            module = module(*(inputs, settings.memory_size)[: len(required)])
+        module = spec.memory
+        if not isinstance(module, nn.Module):
+            module = usercode.built(module, inputs, spec.memory_size)
         if not isinstance(module, nn.Module):
             raise ConfigError(f"memory gave a {type(module).__name__}. Give a torch.nn.Module.")
         self.module = copy.deepcopy(module).eval()
-        self.width = int(getattr(module, "state_size", settings.memory_size))
+        self.width = int(getattr(module, "state_size", spec.memory_size))
         with torch.no_grad():
             self.size = self._step(torch.zeros(3, inputs), torch.zeros(3, self.width))[0].shape[1]
 
@@ -95,10 +92,10 @@ class UserMemory(nn.Module):
         return finite_or_named("memory", result[0]), finite_or_named("memory", result[1])
 
 
-def build_memory(inputs: int, settings: NetworkSettings) -> Memory | UserMemory | None:
-    if settings.memory == "none":
+def build_memory(inputs: int, spec: NetworkSpec) -> Memory | UserMemory | None:
+    if spec.memory == "none":
         return None
-    return (Memory if isinstance(settings.memory, str) else UserMemory)(inputs, settings)
+    return (Memory if isinstance(spec.memory, str) else UserMemory)(inputs, spec)
 
 
 def _lstm(gates: Tensor, cell: Tensor) -> list[Tensor]:

@@ -8,11 +8,11 @@ import numpy as np
 import torch
 
 from trueppo.envs.contract import Layouts
-from trueppo.envs.spaces.observations import MASK, VECTOR, Arrays
+from trueppo.envs.spaces.observations import VECTOR, Arrays
 from trueppo.networks.actor_critic import ActorCritic
+from trueppo.networks.layers import NetworkSpec
 from trueppo.networks.normalizers import ObservationNormalizer, RewardNormalizer
 from trueppo.networks.pixels import SMALLEST_NATURE, Pixels
-from trueppo.networks.settings import NetworkSettings
 from trueppo.system.storage import State
 
 _MODE_DEPENDENT = ("Dropout", "BatchNorm")
@@ -38,16 +38,16 @@ def torch_seed(seed: int) -> Iterator[None]:
 
 
 class Model:
-    def __init__(self, layouts: Layouts, settings: NetworkSettings, seed: int = 0) -> None:
+    def __init__(self, layouts: Layouts, spec: NetworkSpec, seed: int = 0) -> None:
         self.observations, self.actions = observations, actions = (
             layouts.observations,
             layouts.actions,
         )
-        self.settings, self.masked = settings, layouts.masked
-        self.obs_normalizer = ObservationNormalizer(observations, settings)
-        self.reward_normalizer = RewardNormalizer(settings)
+        self.spec, self.masked = spec, layouts.masked
+        self.obs_normalizer = ObservationNormalizer(observations, spec)
+        self.reward_normalizer = RewardNormalizer(spec)
         with torch_seed(seed), torch_threads(1):
-            self.network = ActorCritic(observations, actions, settings)
+            self.network = ActorCritic(observations, actions, spec)
 
     def notes(self) -> list[str]:
         kinds = {type(module).__name__ for module in self.network.modules()}
@@ -59,7 +59,7 @@ class Model:
             "In training mode they would move the probability ratio from 1 before any update."
         )
         notes = [*self.observations.notes, *([note] if mode_dependent else [])]
-        if self.settings.subtract_background and not any(p.subtracts for _, p in self._pixels()):
+        if self.spec.subtract_background and not any(p.subtracts for _, p in self._pixels()):
             notes.append(
                 f"subtract_background does nothing here: it needs a uint8 image of "
                 f"at least {SMALLEST_NATURE} by {SMALLEST_NATURE}."
@@ -78,17 +78,16 @@ class Model:
         for key, pixels in self._pixels():
             pixels.settle(obs[key].reshape(-1, *obs[key].shape[2:]))
 
-    def input_shapes(self) -> dict[str, tuple[tuple[int, ...], Any]]:
-        mask = {MASK: ((self.actions.options,), bool)} if self.masked else {}
-        return {**self.observations.shapes(), **mask}
-
-    def observe(self, obs: Arrays, valid: np.ndarray, out: Arrays) -> None:
-        """Add the valid rows to the statistics, and write what the network reads to `out`."""
-        for key, array in out.items():
+    def observe(self, obs: Arrays, valid: np.ndarray, stored: Arrays, t: int) -> Arrays:
+        """Add the valid rows to the statistics. Returns the network's inputs, stored at step t."""
+        inputs = {}
+        for key, array in stored.items():
+            inputs[key] = out = array[t]
             if key == VECTOR:
-                self.obs_normalizer.learn(obs[key], valid, array)
+                self.obs_normalizer.learn(obs[key], valid, out)
             else:
-                array[...] = obs[key]
+                out[...] = obs[key]
+        return inputs
 
     def normalized(self, obs: Arrays) -> Arrays:
         """What the network reads, without adding to the statistics."""
@@ -101,14 +100,14 @@ class Model:
         """An array, or dicts of them, on the network's device. On a CPU nothing is copied."""
         if isinstance(arrays, dict):
             return {key: self.tensors(array) for key, array in arrays.items()}
-        return torch.from_numpy(arrays).to(self.network.flat.device)
+        return torch.as_tensor(arrays, device=self.network.flat.device)
 
     def state_dict(self) -> State:
         weights = self.network.state_dict()
         return {
             "network": {name: tensor.cpu().numpy().copy() for name, tensor in weights.items()},
-            "obs_normalizer": self.obs_normalizer.state_dict(),
-            "reward_normalizer": self.reward_normalizer.state_dict(),
+            "obs_normalizer": {"moments": self.obs_normalizer.moments.copy()},
+            "reward_normalizer": {"moments": self.reward_normalizer.moments.copy()},
         }
 
     def load_state_dict(self, state: State) -> None:
@@ -122,5 +121,5 @@ class Model:
                     f"{ours.get(name, 'absent')} here"
                 )
         self.network.load_state_dict({k: torch.tensor(v) for k, v in state["network"].items()})
-        self.obs_normalizer.load_state_dict(state["obs_normalizer"])
-        self.reward_normalizer.load_state_dict(state["reward_normalizer"])
+        self.obs_normalizer.moments[...] = state["obs_normalizer"]["moments"]
+        self.reward_normalizer.moments[...] = state["reward_normalizer"]["moments"]

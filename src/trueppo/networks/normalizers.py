@@ -5,9 +5,8 @@ import math
 import numpy as np
 
 from trueppo.envs.spaces.observations import ObservationLayout
-from trueppo.networks.settings import NetworkSettings
-from trueppo.system.jit import kernel
-from trueppo.system.storage import State
+from trueppo.networks.layers import NetworkSpec
+from trueppo.system.jit import Array, kernel
 
 VARIANCE_EPSILON = 1e-8
 _COUNT, _MEAN, _SQUARES = range(3)  # rows of the moments; the last sums squared deviations
@@ -16,36 +15,30 @@ _COUNT, _MEAN, _SQUARES = range(3)  # rows of the moments; the last sums squared
 class ObservationNormalizer:
     """Standardises the Box columns of the observation vector. One-hot columns pass through."""
 
-    def __init__(self, layout: ObservationLayout, settings: NetworkSettings) -> None:
+    def __init__(self, layout: ObservationLayout, spec: NetworkSpec) -> None:
         self.active = np.zeros(layout.width, bool)
         for field in layout.vectors:
-            self.active[field.columns] = settings.normalize_obs and field.is_box
+            self.active[field.columns] = spec.normalize_obs and field.is_box
         self._is_active = bool(self.active.any())
-        self.clip = settings.obs_clip or math.inf
+        self.clip = spec.obs_clip or math.inf
         self.moments = np.zeros((3, layout.width))
 
-    def learn(self, vectors: np.ndarray, valid: np.ndarray, out: np.ndarray) -> None:
+    def learn(self, vectors: Array, valid: Array, out: Array) -> None:
         """Add the valid rows to the statistics, and write all rows, normalised, to `out`."""
         if self._is_active:
             _learn(self.moments, self.active, self.clip, vectors, valid, out)
         else:
             out[...] = vectors
 
-    def apply(self, vectors: np.ndarray) -> np.ndarray:
+    def apply(self, vectors: Array) -> Array:
         out = np.empty_like(vectors)
         self.learn(vectors, np.zeros(len(vectors), bool), out)
         return out
 
-    def mean_and_std(self) -> tuple[np.ndarray, np.ndarray]:
+    def mean_and_std(self) -> tuple[Array, Array]:
         count, mean, squares = self.moments
         std = np.sqrt(squares / np.maximum(count, 1) + VARIANCE_EPSILON)
         return mean, np.where(count > 0, std, 1)
-
-    def state_dict(self) -> State:
-        return {"moments": self.moments.copy()}
-
-    def load_state_dict(self, state: State) -> None:
-        self.moments[...] = state["moments"]
 
 
 class RewardNormalizer:
@@ -55,8 +48,8 @@ class RewardNormalizer:
     depend on their units.
     """
 
-    def __init__(self, settings: NetworkSettings) -> None:
-        self._settings = settings
+    def __init__(self, spec: NetworkSpec) -> None:
+        self._spec = spec
         self.moments = np.zeros((3, 1))  # of the discounted return
 
     @property
@@ -65,28 +58,20 @@ class RewardNormalizer:
         std = math.sqrt(squares / max(count, 1))
         return std if std > 1e-6 * abs(mean) else abs(mean) or 1.0
 
-    def learn(
-        self, rewards: np.ndarray, starts: np.ndarray, valid: np.ndarray, returns: np.ndarray
-    ) -> np.ndarray:
+    def learn(self, rewards: Array, starts: Array, valid: Array, returns: Array) -> Array:
         """`returns` [N] are those of the open episodes, and are updated. The rest are [T, N]."""
-        settings = self._settings
-        if settings.sign_rewards:
+        spec = self._spec
+        if spec.sign_rewards:
             rewards = np.sign(rewards)
-        if not settings.normalize_reward:
+        if not spec.normalize_reward:
             return rewards
-        _learn_returns(self.moments, rewards, starts, valid, returns, settings.gamma)
-        bound = settings.reward_clip or math.inf
+        _learn_returns(self.moments, rewards, starts, valid, returns, spec.gamma)
+        bound = spec.reward_clip or math.inf
         return np.asarray(np.clip(rewards / self.scale, -bound, bound))
-
-    def state_dict(self) -> State:
-        return {"moments": self.moments.copy()}
-
-    def load_state_dict(self, state: State) -> None:
-        self.moments[...] = state["moments"]
 
 
 @kernel
-def _add(moments: np.ndarray, column: int, value: float) -> None:
+def _add(moments: Array, column: int, value: float) -> None:
     """Welford's update, which stays exact when the mean dwarfs the spread."""
     moments[_COUNT, column] += 1
     deviation = value - moments[_MEAN, column]
@@ -96,12 +81,7 @@ def _add(moments: np.ndarray, column: int, value: float) -> None:
 
 @kernel
 def _learn(
-    moments: np.ndarray,
-    active: np.ndarray,
-    clip: float,
-    vectors: np.ndarray,
-    valid: np.ndarray,
-    out: np.ndarray,
+    moments: Array, active: Array, clip: float, vectors: Array, valid: Array, out: Array
 ) -> None:
     for column in range(len(active)):
         mean, std, bound = 0.0, 1.0, np.inf
@@ -118,12 +98,7 @@ def _learn(
 
 @kernel
 def _learn_returns(
-    moments: np.ndarray,
-    rewards: np.ndarray,
-    starts: np.ndarray,
-    valid: np.ndarray,
-    returns: np.ndarray,
-    gamma: float,
+    moments: Array, rewards: Array, starts: Array, valid: Array, returns: Array, gamma: float
 ) -> None:
     for t in range(len(rewards)):
         for n in range(len(returns)):

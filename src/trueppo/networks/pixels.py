@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from trueppo.networks.patch_kernels import differences
-from trueppo.networks.settings import NetworkSettings
+from trueppo.networks.layers import NetworkSpec
+from trueppo.networks.patches import differences
 
 SMALLEST_NATURE = 36  # the side below which the Nature CNN's kernels no longer fit
 _DIFFERENCE_UNIT = 32  # grey levels: a thin sprite, blurred by resizing, then stands out by about 1
@@ -27,12 +27,12 @@ class Pixels(nn.Module):
     background: Tensor
     is_settled: Tensor
 
-    def __init__(self, shape: tuple[int, ...], dtype: Any, settings: NetworkSettings) -> None:
+    def __init__(self, shape: tuple[int, ...], dtype: Any, spec: NetworkSpec) -> None:
         super().__init__()
         is_photograph = dtype == np.uint8 and min(shape[:2]) >= SMALLEST_NATURE
-        self.measured = settings.normalize_obs and not is_photograph
-        self.subtracts = settings.subtract_background and is_photograph
-        self.clip = settings.obs_clip
+        self.measured = spec.normalize_obs and not is_photograph
+        self.subtracts = spec.subtract_background and is_photograph
+        self.clip = spec.obs_clip
         unit = _DIFFERENCE_UNIT if self.subtracts else 255 if dtype == np.uint8 else 1
         self.register_buffer("offset", torch.zeros(shape[-1]))
         self.register_buffer("scale", torch.tensor(1 / unit))

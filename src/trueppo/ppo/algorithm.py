@@ -13,15 +13,14 @@ from trueppo.envs.spaces.observations import Arrays
 from trueppo.networks.normalizers import RewardNormalizer
 from trueppo.ppo.objective import standardized
 from trueppo.ppo.parts import Parts
-from trueppo.ppo.rollout import Epoch, Half, Rollout, Statistics, Update
-from trueppo.ppo.settings import UpdateSettings
+from trueppo.ppo.rollout import Epoch, Half, Rollout, Statistics, Update, UpdateSpec
 
 _KL_SLACK = 1.5  # of `before_step`, as in Spinning Up and Stable-Baselines3
 
 
 @dataclasses.dataclass
 class Algorithm:
-    settings: UpdateSettings
+    spec: UpdateSpec
     parts: Parts  # the user's stages, where they replace ours
     normalizer: RewardNormalizer
     returns: np.ndarray  # the open episodes' discounted returns, which the normaliser follows
@@ -34,7 +33,7 @@ class Algorithm:
         rewards = self.parts.rewards(rollout) if self.parts.shape_rewards else rollout.raw_rewards
         rewards = self.normalizer.learn(rewards, rollout.starts, rollout.valid, self.returns)
         rollout = replace(rollout, rewards=rewards)
-        halves: list[Half] = ["policy", "value"] if self.settings.value_epochs else ["both"]
+        halves: list[Half] = ["policy", "value"] if self.spec.value_epochs else ["both"]
         estimate, updates = self._estimate(rollout), []
         for half in halves:
             estimate, update = self._optimize(rollout, estimate, half, iteration)
@@ -52,37 +51,37 @@ class Algorithm:
 
     def _estimate(self, rollout: Rollout) -> np.ndarray:
         """The advantages, the same as the loss takes them, and the critic's targets."""
-        settings, cut = self.settings, rollout.truncated
-        dead = rollout.terminated if settings.bootstrap_time_limit else rollout.terminated | cut
+        spec, cut = self.spec, rollout.truncated
+        dead = rollout.terminated if spec.bootstrap_time_limit else rollout.terminated | cut
         steps: dict[str, Any] = {"rewards": rollout.rewards, "next_values": rollout.next_values}
         steps |= {"terminated": dead, "truncated": cut}
         if self.parts.estimate_advantages:
             advantages, targets = self.parts.advantages(rollout)
         else:
-            discounts: Any = {"gamma": settings.gamma, "gae_lambda": settings.gae_lambda}
+            discounts: Any = {"gamma": spec.gamma, "gae_lambda": spec.gae_lambda}
             advantages = maths.gae(**steps, **discounts, values=rollout.values)
             targets = advantages + rollout.values
-            if settings.value_target == "rewards_to_go":
-                targets = maths.rewards_to_go(**steps, gamma=settings.gamma)
+            if spec.value_target == "rewards_to_go":
+                targets = maths.rewards_to_go(**steps, gamma=spec.gamma)
         for_loss = advantages.copy()
-        if settings.normalize_advantages == "batch":
-            for_loss[rollout.valid] = standardized(advantages[rollout.valid], settings)
+        if spec.normalize_advantages == "batch":
+            for_loss[rollout.valid] = standardized(advantages[rollout.valid], spec)
         return np.array([advantages, for_loss, targets], np.float32)
 
     def _optimize(
         self, rollout: Rollout, estimate: np.ndarray, half: Half, iteration: int
     ) -> tuple[np.ndarray, Update]:
-        settings, length = self.settings, self.settings.sequence_length
-        now = {"iteration": iteration, "iterations": settings.iterations}
-        rate_scale = maths.schedule(start=1.0, kind=settings.lr_schedule, **now)
-        clip = maths.schedule(start=settings.clip, kind=settings.clip_schedule, **now)
-        target_kl = math.inf if half == "value" else settings.target_kl or math.inf
-        kl_limit = _KL_SLACK * target_kl if settings.kl_stop == "before_step" else math.inf
-        epochs = settings.value_epochs or 0 if half == "value" else settings.epochs
-        sequences, bounds = _minibatches(rollout.valid, settings)
+        spec, length = self.spec, self.spec.sequence_length
+        now = {"iteration": iteration, "iterations": spec.iterations}
+        rate_scale = maths.schedule(start=1.0, kind=spec.lr_schedule, **now)
+        clip = maths.schedule(start=spec.clip, kind=spec.clip_schedule, **now)
+        target_kl = math.inf if half == "value" else spec.target_kl or math.inf
+        kl_limit = _KL_SLACK * target_kl if spec.kl_stop == "before_step" else math.inf
+        epochs = spec.value_epochs or 0 if half == "value" else spec.epochs
+        sequences, bounds = _minibatches(rollout.valid, spec)
         statistics, stopped = Statistics(), False
         for number in range(epochs if len(sequences) else 0):
-            if number and settings.recompute_advantages:
+            if number and spec.recompute_advantages:
                 values = self.values(rollout.obs, rollout.memory)
                 estimate = self._estimate(self._with_values(rollout, values))
             order = sequences[self.shuffler.permutation(len(sequences))].ravel()
@@ -90,21 +89,21 @@ class Algorithm:
             samples = replace(rollout, advantages=estimate[1], targets=estimate[2])
             rows, stopped = self.run_epoch(samples, epoch)
             statistics += rows
-            if stopped or (settings.kl_stop == "after_epoch" and rows[-1]["approx_kl"] > target_kl):
+            if stopped or (spec.kl_stop == "after_epoch" and rows[-1]["approx_kl"] > target_kl):
                 break
         return estimate, Update(statistics, len(statistics) - stopped, rate_scale, clip)
 
 
-def _minibatches(valid: np.ndarray, settings: UpdateSettings) -> tuple[np.ndarray, np.ndarray]:
+def _minibatches(valid: np.ndarray, spec: UpdateSpec) -> tuple[np.ndarray, np.ndarray]:
     """Runs of one environment's samples [S, length], and the bounds of an epoch's minibatches."""
-    (steps, envs), length = valid.shape, settings.sequence_length
+    (steps, envs), length = valid.shape, spec.sequence_length
     samples = np.full((steps + -steps % length, envs), -1)
     samples[:steps] = np.where(valid, np.arange(valid.size).reshape(valid.shape), -1)
     sequences = samples.reshape(-1, length, envs).transpose(0, 2, 1).reshape(-1, length)
     count = len(sequences := sequences[sequences.max(axis=1) >= 0])
-    if settings.minibatch_size is not None:  # the last minibatch takes what is left
-        edges = np.append(np.arange(0, count, max(1, settings.minibatch_size // length)), count)
+    if spec.minibatch_size is not None:  # the last minibatch takes what is left
+        edges = np.append(np.arange(0, count, max(1, spec.minibatch_size // length)), count)
     else:
-        pieces = min(settings.num_minibatches or 4, count)
+        pieces = min(spec.num_minibatches or 4, count)
         edges = np.arange(pieces + 1) * count // max(pieces, 1)
     return sequences, edges * length

@@ -2,7 +2,7 @@
 
 import dataclasses
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from trueppo.errors import ConfigError, Error, RunError
 from trueppo.networks.actor_critic import Outputs
 from trueppo.networks.model import torch_seed
 from trueppo.ppo.rollout import Minibatch, Rollout
-from trueppo.system import storage
+from trueppo.system import storage, usercode
 from trueppo.system.storage import State
 
 EXTRA_PREFIX = "extra_loss/"  # of an extra loss's own names, among a minibatch's statistics
@@ -25,14 +25,9 @@ class Part:
     def __init__(self, setting: str, given: Any, seed: int) -> None:
         self.setting, self._seed, self._calls = setting, seed, 0
         with torch_seed(seed):
-            self._function: Any = (
-                given() if inspect.isclass(given) and _takes_nothing(given) else given
-            )
-        if inspect.isclass(self._function) or not callable(self._function):
-            raise ConfigError(
-                f"{setting} is {given!r:.60}. Give a function, an object that can be called, or a "
-                "class of such objects that needs no arguments."
-            )
+            self._function: Any = usercode.built(given) if inspect.isclass(given) else given
+        if not callable(self._function):
+            raise ConfigError(f"{setting} is {given!r:.60}. Give a function, or a class to call.")
         self.owner = getattr(self._function, "__self__", self._function)  # of a bound method
 
     def __call__(self, *arguments: Any) -> Any:
@@ -59,10 +54,12 @@ class Part:
 
 @dataclasses.dataclass(frozen=True)
 class Parts:
-    shape_rewards: Part | None = None
-    estimate_advantages: Part | None = None
-    policy_loss: Part | None = None
-    extra_loss: Part | None = None
+    """Each is a `Part`, or None where our own stage serves."""
+
+    shape_rewards: Any = None
+    estimate_advantages: Any = None
+    policy_loss: Any = None
+    extra_loss: Any = None
 
     def given(self) -> dict[str, Part]:
         return {setting: part for setting, part in vars(self).items() if part is not None}
@@ -72,12 +69,10 @@ class Parts:
         return nn.ModuleList(owner for owner in owners if isinstance(owner, nn.Module))
 
     def rewards(self, rollout: Rollout) -> np.ndarray:
-        assert self.shape_rewards is not None
         rewards = self.shape_rewards(rollout.read_only())
         return _each_step("shape_rewards", "rewards", rewards, rollout)
 
     def advantages(self, rollout: Rollout) -> tuple[np.ndarray, np.ndarray]:
-        assert self.estimate_advantages is not None
         pair = self.estimate_advantages(rollout.read_only())
         if not isinstance(pair, tuple | list) or len(pair) != 2:
             raise ConfigError(
@@ -87,7 +82,6 @@ class Parts:
         return advantages, _each_step("estimate_advantages", "targets", pair[1], rollout)
 
     def surrogate(self, batch: Minibatch, outputs: Outputs) -> Tensor:
-        assert self.policy_loss is not None
         loss = _one_number("policy_loss", self.policy_loss(_copied(batch), outputs), outputs)
         if not loss.requires_grad:
             raise ConfigError("policy_loss has no gradient. Compute it from outputs, in torch.")
@@ -95,7 +89,6 @@ class Parts:
 
     def extras(self, batch: Minibatch, outputs: Outputs) -> dict[str, Tensor]:
         """The total as `extra_loss`, and any named terms."""
-        assert self.extra_loss is not None
         losses = self.extra_loss(_copied(batch), outputs)
         if not isinstance(losses, Mapping):
             return {"extra_loss": _one_number("extra_loss", losses, outputs)}
@@ -104,14 +97,6 @@ class Parts:
             for name, loss in losses.items()
         }
         return {"extra_loss": sum(terms.values(), outputs.logp.new_zeros(())), **terms}
-
-
-def _takes_nothing(kind: Callable[..., Any]) -> bool:
-    try:
-        inspect.signature(kind).bind()
-    except TypeError:
-        return False
-    return True
 
 
 def _copied(batch: Minibatch) -> Minibatch:

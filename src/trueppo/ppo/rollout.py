@@ -1,16 +1,53 @@
-"""The data that passes from one stage to the next."""
+"""The data that passes from one stage to the next, and the settings that the stages read."""
 
 import dataclasses
+import math
 from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 from torch import Tensor
 
-from trueppo.envs.spaces.observations import Arrays
+from trueppo.envs.spaces.observations import MASK, Arrays
+from trueppo.errors import ConfigError
 from trueppo.networks.encoders import Tensors
+from trueppo.networks.model import Model
+from trueppo.system import machine
 
 Half = Literal["both", "policy", "value"]  # of the network: what one optimiser moves
-Statistics = list[dict[str, float]]  # of each minibatch
+Statistics = list[dict[str, float]]  # of each minibatch, with these names and any extra losses
+STATISTICS = (
+    *("policy_loss", "value_loss", "entropy", "approx_kl"),
+    *("clip_fraction", "mean_ratio", "ratio_error", "grad_norm"),
+)
+
+
+@dataclasses.dataclass(frozen=True)
+class UpdateSpec:
+    iterations: int
+    gamma: float
+    gae_lambda: float
+    bootstrap_time_limit: bool
+    value_target: str
+    recompute_advantages: bool
+    normalize_advantages: str
+    advantage_std: str
+    advantage_epsilon: float
+    epochs: int
+    value_epochs: int | None  # None unless the critic has an optimiser of its own
+    minibatch_size: int | None
+    num_minibatches: int | None
+    sequence_length: int  # 1 without memory
+    lr_schedule: Literal["constant", "linear"]
+    clip: float
+    clip_schedule: Literal["constant", "linear"]
+    dual_clip: float | None
+    value_clip: float | None
+    value_clip_mode: Literal["max", "clipped"]
+    value_coef: float
+    entropy_coef: float
+    target_kl: float | None
+    kl_stop: str
+    kl_estimator: Literal["k1", "k2", "k3"]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,6 +74,32 @@ class Rollout:
     rewards: np.ndarray  # the learning signal
     advantages: np.ndarray  # before normalisation
     targets: np.ndarray
+
+    @classmethod
+    def allocate(cls, model: Model, steps: int, envs: int) -> Self:
+        """Room for what acting stores. The other arrays are NaN until they are made."""
+
+        def zeros(shape: tuple[int, ...] = (), dtype: Any = np.float32) -> np.ndarray:
+            size = steps * envs * math.prod(shape) * np.dtype(dtype).itemsize
+            if size > machine.memory_bytes():
+                raise ConfigError(
+                    f"A rollout of {envs:,} x {steps:,} steps needs over {size / 1e9:,.0f} GB, "
+                    "more than this machine has. Lower num_envs or rollout_steps."
+                )
+            return np.zeros((steps, envs, *shape), dtype)
+
+        mask = {MASK: ((model.actions.options,), bool)} if model.masked else {}
+        fields: Any = dict.fromkeys(cls.__annotations__, np.broadcast_to(np.nan, (steps, envs)))
+        fields["obs"] = {
+            k: zeros(*kind) for k, kind in (model.observations.shapes() | mask).items()
+        }
+        fields["actions"] = {key: zeros(*kind) for key, kind in model.actions.shapes().items()}
+        fields |= {
+            "memory": zeros((model.network.memory_width,)),
+            "logp": zeros(),
+            "values": zeros(),
+        }
+        return cls(**fields)
 
     def deaths(self, bootstrap_time_limit: bool) -> np.ndarray:
         """Where nothing is bootstrapped."""

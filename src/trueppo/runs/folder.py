@@ -5,7 +5,7 @@ import json
 import logging
 import os
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +24,8 @@ log = logging.getLogger(__name__)
 CONFIG, INFO, LOCK = "config.toml", "info.json", ".lock"
 AGENT, BEST = "agent.safetensors", "best.safetensors"
 CHECKPOINT, PREVIOUS = "checkpoint.safetensors", "checkpoint.previous.safetensors"
+MANIFEST = "experiment.json"  # the planned trials, so that a report can name missing ones
+ERROR = "error.txt"  # in the folder of a trial that failed
 _STARTING = ".starting"
 _OF_A_RUN = (CONFIG, INFO, AGENT, BEST, CHECKPOINT, PREVIOUS, "progress.csv", "episodes.csv")
 
@@ -93,24 +95,21 @@ def write_info(path: Path, info: dict[str, Any]) -> None:
     storage.write_atomically(path / INFO, (json.dumps(info, indent=2) + "\n").encode())
 
 
-def read_info(path: Path) -> dict[str, Any]:
+def read_info(path: Path, anyones: bool = False) -> dict[str, Any]:
+    """With `anyones`, it may be absent or another library's."""
     if not (path / INFO).is_file():
+        if anyones:
+            return {}
         raise FileError(f"{path} is not a run folder: it has no {INFO}. Check the path.")
     try:
         info = json.loads(storage.read_text(path / INFO, limit_mb=1))
-    except (ValueError, RecursionError):
-        info = {}
-    return checked_info(path, info)
-
-
-def checked_info(path: Path, info: dict[str, Any]) -> dict[str, Any]:
-    try:
-        version = int(info["format_version"])
-    except (ValueError, KeyError, TypeError, OverflowError):
+        info = info if isinstance(info, dict) else {}
+        if "format_version" in info or not anyones:
+            storage.check_version(path / INFO, int(info["format_version"]))
+    except (ValueError, KeyError, TypeError, OverflowError, RecursionError):
         raise FileError(
             f"{path / INFO} is damaged, or is not trueppo's. Copy it again from where it came."
         ) from None
-    storage.check_version(path / INFO, version)
     return info
 
 
@@ -133,3 +132,25 @@ def read_checkpoint(path: Path) -> tuple[State, bool]:
     how = "damaged" if (path / CHECKPOINT).exists() else "missing"
     log.warning(f"{path / CHECKPOINT} is {how}. Going on from the previous one, {PREVIOUS}.")
     return state, False
+
+
+def read_manifest(path: Path) -> list[str]:
+    """Each planned trial, as method/env/number."""
+    if not (path / MANIFEST).is_file():
+        return []
+    try:
+        stored = json.loads(storage.read_text(path / MANIFEST, limit_mb=16))
+        storage.check_version(path / MANIFEST, int(stored["format_version"]))
+        return ["{}/{}/{}".format(*name.split("/")) for name in stored["trials"]]
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        raise FileError(
+            f"{path / MANIFEST} is damaged. Delete it: the trials stay whole."
+        ) from None
+
+
+def add_to_manifest(path: Path, names: Iterable[str]) -> None:
+    stored = {
+        "format_version": storage.FORMAT_VERSION,
+        "trials": sorted({*read_manifest(path), *names}),
+    }
+    storage.write_atomically(path / MANIFEST, (json.dumps(stored, indent=1) + "\n").encode())

@@ -28,12 +28,12 @@ from trueppo.system import storage
 from trueppo.training.agent import Agent, load_weights
 from trueppo.training.assembly import build_trainer
 from trueppo.training.evaluation import Evaluation
-from trueppo.training.metrics import own_column
+from trueppo.training.metrics import row_with
 from trueppo.training.progress import Iteration
-from trueppo.training.settings import env_settings
-from trueppo.training.streams import Streams
+from trueppo.training.specs import Streams, env_settings
 
 logger = logging.getLogger(__name__)
+Row = dict[str, float]
 PathLike = str | os.PathLike[str]
 
 
@@ -93,13 +93,14 @@ class PlainRun:
         return self
 
     def _build(self, source: EnvSource, config: Config, earlier_choice: dict[str, Any]) -> None:
-        self._source, self.config = source, (config := _completed(config, source))
+        self.config = config = _completed(config, source)
         envs = build_envs(source, env_settings(config), Streams.of(config.seed).envs)
         self._resources.callback(envs.close)
         self._trainer = build_trainer(envs, config, earlier_choice)
         self.envs, self.agent = EnvHandle(envs), Agent(self._trainer.model, config, source)
         self.status, self._was_done, self._stop = "running", False, StopRequest()
-        self._row: dict[str, float] = {}
+        # The current row: what the trainer measured, what `log` was given, and the two together.
+        self._measured, self._logged, self._row = Row(), Row(), Row()
         self._unheard: Iteration | None = None  # by the sinks that wait for the loop's body
         choice = self._trainer.learner.choice
         logger.info(
@@ -113,7 +114,7 @@ class PlainRun:
     def _attach(self, info: dict[str, Any], clocks: Clocks, latest_is_good: bool = True) -> None:
         path, trainer, self._clocks = self.path, self._trainer, clocks
         events = None if path is None else Events(path, self.config, trainer.learner)
-        self._evaluations = Evaluations(self.agent, self._source, path, events)
+        self._evaluations = Evaluations(self.agent, path, events)
         self._sinks = [*self._more_sinks(info), self._evaluations]
         self._recorder: Recorder | None = None
         if path is not None and events is not None:
@@ -141,7 +142,8 @@ class PlainRun:
             number = value.item() if math.prod(getattr(value, "shape", [2])) == 1 else value  # type: ignore[attr-defined]
             if not isinstance(number, int | float):
                 raise ConfigError(f"run.log got {value!r:.60} as {name}. Give one number: a mean.")
-            self._row[own_column(name, "run.log")] = float(number)
+            self._logged[name] = float(number)
+        self._row |= row_with(self._measured, self._logged, "run.log")
 
     def __enter__(self) -> Self:
         if self._recorder is not None and self.status == "running":
@@ -187,7 +189,7 @@ class PlainRun:
             with self._stop if self._recorder is not None else contextlib.nullcontext():
                 if self._unheard is not None:
                     self._tell(self._unheard, after_body=True)
-                    self._unheard, self._row = None, {}
+                    self._unheard, self._logged, self._row = None, {}, {}
                 yield
         except BaseException as error:  # half an iteration must never be saved
             self.status = "paused" if isinstance(error, KeyboardInterrupt) else "failed"
@@ -202,7 +204,8 @@ class PlainRun:
         started_at = time.monotonic()
         iteration = self._trainer.step()
         self._clocks.training_s += time.monotonic() - started_at
-        self._row = {**iteration.metrics, "elapsed_s": round(self._clocks.total_s, 4), **self._row}
+        self._measured = {**iteration.metrics, "elapsed_s": round(self._clocks.total_s, 4)}
+        self._row = row_with(self._measured, self._logged, "run.log")
         self._unheard = dataclasses.replace(iteration, metrics=MappingProxyType(self._row))
         self._tell(self._unheard, after_body=False)
         return self._unheard

@@ -7,7 +7,9 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+import numpy as np
 
+Array = np.ndarray
 F = TypeVar("F", bound=Callable[..., Any])
 
 # Reordering sums lets loops vectorise. The flags that assume away NaN and infinity stay off.

@@ -52,10 +52,10 @@ def read_table(
                     middle = body[first : -_HEADER_WITHIN : len(body) // at_most]
                     body = body[:first] + middle + body[-_HEADER_WITHIN:]
                 rows = _rows(path, "\n".join(body), separator)
-                kept = [row for row in rows if any(row) and row != header]
-                if kept and len(kept[-1]) < len(header) and not text.endswith("\n"):
-                    kept.pop()
-                return header, [_fitted(path, row, len(header)) for row in kept]
+                filled = [row for row in rows if any(row) and row != header]
+                if filled and len(filled[-1]) < len(header) and not text.endswith("\n"):
+                    filled.pop()
+                return header, [_fitted(path, row, len(header)) for row in filled]
     raise NoHeader(
         f"{path} has no header with the columns {', '.join(needed)}. Restore its first line, or "
         "check the path."
@@ -109,7 +109,8 @@ def numbers(path: Path, name: str, cells: list[str]) -> np.ndarray:
     cells = [re.sub(r"[\s']", "", cell).replace("\N{MINUS SIGN}", "-") for cell in cells]
     marked = {mark: [cell for cell in cells if mark in cell] for mark in ",."}
     groups = {
-        m: bool(found) and all(map(_GROUPED[m].fullmatch, found)) for m, found in marked.items()
+        m: bool(with_mark) and all(map(_GROUPED[m].fullmatch, with_mark))
+        for m, with_mark in marked.items()
     }
     if groups[","] and not marked["."] and not is_count and max(c.count(",") for c in cells) == 1:
         raise FileError(

@@ -2,6 +2,7 @@
 
 import importlib
 import importlib.util
+import inspect
 import operator
 import sys
 import zlib
@@ -49,7 +50,7 @@ def import_object(name: str) -> Any:
 
 
 def import_module(name: str) -> ModuleType:
-    if not all(part.isidentifier() for part in name.split(".")):
+    if not all(word.isidentifier() for word in name.split(".")):
         raise ConfigError(f"{name!r} is not a module. Write module:Name or path/to/file.py:Name.")
     _make_importable(Path.cwd())  # a console script, unlike `python -m`, lacks this
     try:
@@ -83,3 +84,12 @@ def _import_file(path: Path) -> ModuleType:
 def _make_importable(folder: Path) -> None:
     if str(folder) not in sys.path:
         sys.path.append(str(folder))
+
+
+def built(factory: Any, *offered: Any) -> Any:
+    """Call a class or function with as many of the `offered` arguments as it requires."""
+    parameters = inspect.signature(factory).parameters.values()
+    required = [p for p in parameters if p.default is p.empty and p.kind < p.VAR_POSITIONAL]
+    if len(required) > len(offered):
+        raise ConfigError(f"{placeholder(factory)} needs {required[-1].name}. Give it a default.")
+    return factory(*offered[: len(required)])

@@ -15,18 +15,18 @@ from trueppo.config import Config
 from trueppo.config.settings import NETWORK_PARTS, PARTS, to_stored
 from trueppo.engines.protocol import Engine
 from trueppo.envs import source
+from trueppo.envs.contract import Layouts
 from trueppo.envs.spaces import given, tree
 from trueppo.envs.spaces.observations import MASK, Arrays, BadValue
-from trueppo.envs.vector.batch import layouts_of
 from trueppo.errors import ConfigError, Error, FileError
 from trueppo.networks.actor_critic import Outputs
 from trueppo.networks.heads import draw_noise
+from trueppo.networks.layers import NetworkSpec
 from trueppo.networks.model import Model, torch_threads
-from trueppo.networks.settings import NetworkSettings
 from trueppo.system import storage, usercode
 from trueppo.system.storage import State
 from trueppo.training.choice import build_engine, choose
-from trueppo.training.settings import env_settings, imported_parts, select
+from trueppo.training.specs import env_settings, imported_parts, select
 
 log = logging.getLogger(__name__)
 
@@ -42,8 +42,8 @@ class Player(NamedTuple):
     ) -> tuple[Arrays, np.ndarray]:
         """Flat actions, sampled if there is a generator; and the next memory."""
         noise = None if random is None else draw_noise(random, self.model.actions, len(memory))
-        decision = self.engine.act(self.model.normalized(obs), memory, noise)
-        return decision.actions, decision.memory
+        actions, _, _, memory = self.engine.act(self.model.normalized(obs), memory, noise)
+        return actions, memory
 
 
 class Agent:
@@ -51,6 +51,7 @@ class Agent:
 
     def __init__(self, model: Model, config: Config, env: str | source.EnvSource) -> None:
         self._model, self._config, self._env = model, config, env
+        self.observation_space, self.action_space = model.observations.space, model.actions.space
         self._env_name = env if isinstance(env, str) else env.name
         self._player: Player | None = None
         self._random = np.random.default_rng()
@@ -63,14 +64,6 @@ class Agent:
     @property
     def config(self) -> Config:
         return self._config
-
-    @property
-    def observation_space(self) -> gym.Space[Any]:
-        return self._model.observations.space
-
-    @property
-    def action_space(self) -> gym.Space[Any]:
-        return self._model.actions.space
 
     def reset(self, seed: int | None = None) -> None:
         """Start new episodes: forget the memory and the stacked frames. `seed` seeds sampling."""
@@ -179,10 +172,6 @@ def player_of(agent: Agent) -> Player:
     return agent._player
 
 
-def model_of(agent: Agent) -> Model:
-    return agent._model
-
-
 def source_of(agent: Agent, env: source.EnvLike | None) -> source.EnvSource:
     """The environment that the user names, or else the agent's own where that is safe."""
     if env is not None:
@@ -215,13 +204,13 @@ def read_agent(path: Path, **handed_in: Any) -> Agent:
                     f"it with --{name} ({name}= in Python)."
                 )
         spaces = tree.from_json(state["observation_space"]), tree.from_json(state["action_space"])
-        layouts = layouts_of(spaces, env_settings(config), state["prestacked"])
+        layouts = Layouts.of(*spaces, env_settings(config), state["prestacked"])
         layouts.masked, env_name = bool(state["masked"]), str(state["env"])
     except Error:
         raise
     except (KeyError, TypeError, ValueError, AssertionError) as error:
         raise FileError(f"{path} is not a whole agent ({error!r}). Copy it again.") from None
-    model = Model(layouts, select(NetworkSettings, config, **imported_parts(config, NETWORK_PARTS)))
+    model = Model(layouts, select(NetworkSpec, config, **imported_parts(config, NETWORK_PARTS)))
     load_weights(model, state, path)
     return Agent(model, config, env_name)
 

@@ -1,6 +1,5 @@
 """Building a trainer, saving it, and returning it to where it was."""
 
-import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,38 +7,24 @@ import numpy as np
 
 from trueppo.config import Config
 from trueppo.envs.contract import VectorEnv
-from trueppo.errors import ConfigError
-from trueppo.system import machine
+from trueppo.ppo.rollout import Rollout
 from trueppo.system.storage import State
 from trueppo.training.collector import Collector
 from trueppo.training.learner import Learner
 from trueppo.training.progress import Progress
-from trueppo.training.streams import Streams
+from trueppo.training.specs import Streams
 from trueppo.training.trainer import Trainer
 
 
 def build_trainer(envs: VectorEnv, config: Config, earlier_choice: Mapping[str, Any]) -> Trainer:
     """`earlier_choice` holds what `auto` machine settings became before a resume."""
-    streams, rows = Streams.of(config.seed), (config.rollout_steps, config.num_envs)
+    streams, count = Streams.of(config.seed), config.num_envs
     learner = Learner(envs, config, streams, earlier_choice)
-    shapes = learner.model.input_shapes()
-    size = sum(
-        math.prod(rows + shape) * np.dtype(dtype).itemsize for shape, dtype in shapes.values()
-    )
-    if size > machine.memory_bytes():
-        raise ConfigError(
-            f"A rollout of {rows[1]:,} x {rows[0]:,} steps needs over {size / 1e9:,.0f} GB, more "
-            "than this machine has. Lower num_envs or rollout_steps."
-        )
+    model, random = learner.model, np.random.default_rng(streams.actions)
+    room = Rollout.allocate(model, config.rollout_steps, count)
+    carried = model.blank_memory(count), np.ones(count, bool)
     collector = Collector(
-        envs,
-        learner.model,
-        learner.engine,
-        np.random.default_rng(streams.actions),
-        config.rollout_info_keys,
-        obs={key: np.zeros(rows + shape, dtype) for key, (shape, dtype) in shapes.items()},
-        memory=learner.model.blank_memory(config.num_envs),
-        starts=np.ones(config.num_envs, bool),
+        envs, model, learner.engine, random, config.rollout_info_keys, room, *carried
     )
     return Trainer(config, collector, learner, Progress(config.iterations, config.target_score))
 

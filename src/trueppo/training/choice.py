@@ -82,10 +82,10 @@ def _device(config: Config, is_heavy: bool) -> str:
 
 def _compiled_obstacle(model: Model, config: Config, device: str) -> str | None:
     has_shape = model.actions.continuous and config.distribution != "gaussian"
-    memory = config.memory if isinstance(model.settings.memory, str) else "your own"
+    memory = config.memory if isinstance(model.spec.memory, str) else "your own"
     obstacles = {
         "the observation has an image": model.observations.images,
-        "the encoder is your own": not isinstance(model.settings.encoder, str),
+        "the encoder is your own": not isinstance(model.spec.encoder, str),
         f"memory is {memory}": config.memory != "none",
         f"distribution is {config.distribution}": has_shape,
         "there is a policy_loss": config.policy_loss is not None,

@@ -1,6 +1,7 @@
 """Stepping the environments to make a rollout."""
 
 import dataclasses
+from typing import Any
 
 import numpy as np
 
@@ -19,50 +20,40 @@ class Collector:
     engine: Engine
     random: np.random.Generator
     info_keys: tuple[str, ...]
-    obs: Arrays  # room for a rollout's observations, which are too large to make anew
+    room: Rollout  # whose arrays are filled anew by each rollout
     # What each open episode carries from one rollout to the next.
     memory: np.ndarray
     starts: np.ndarray
 
-    def collect(self, steps: int) -> tuple[Rollout, Tape]:
-        envs, step, tape = self.envs, self.envs.latest, Tape(self.envs.latest)
-        noise = draw_noise(self.random, self.model.actions, steps, envs.num_envs)
-        memories, decisions, tails = [], [], []
+    def collect(self) -> tuple[Rollout, Tape]:
+        room, step, tape, tails = self.room, self.envs.latest, Tape(self.envs.latest), []
+        noise = draw_noise(self.random, self.model.actions, *room.logp.shape)
         with self.engine.acting():
-            for t in range(steps):
-                obs = {key: array[t] for key, array in self.obs.items()}
-                self.model.observe(step.obs, step.valid, out=obs)
-                memories.append(self.memory)
-                decisions.append(decision := self.engine.act(obs, self.memory, noise[t]))
-                step, self.memory = envs.step(decision.actions), decision.memory
+            for t in range(len(noise)):
+                obs = self.model.observe(step.obs, step.valid, room.obs, t)
+                actions, room.logp[t], values, memory = self.engine.act(obs, self.memory, noise[t])
+                for key, array in room.actions.items():
+                    array[t] = actions[key]
+                if values is not None:
+                    room.values[t], room.memory[t] = values, self.memory
+                step, self.memory = self.envs.step(actions), memory
                 tape.record()
-                if np.count_nonzero(step.truncated):
+                if step.endings and step.truncated.any():
                     tails.append(self._tail(t, step.final_obs, step.truncated))
-                if self.memory.size:
-                    self.memory = np.where(
-                        (step.terminated | step.truncated)[:, None], 0, self.memory
-                    )
-        tails.append(self._tail(steps - 1, step.obs, ~step.truncated))
+                if memory.size:
+                    self.memory = np.where((step.terminated | step.truncated)[:, None], 0, memory)
+        tails.append(self._tail(t, step.obs, ~step.truncated))
+        if values is None:
+            room.values[:] = self.engine.values(room.obs, room.memory)
 
-        (actions, logp, values, _), outcomes = zip(*decisions, strict=True), tape.outcomes()
-        memory, ended = np.array(memories), outcomes["terminated"] | outcomes["truncated"]
-        starts, self.starts = np.array([self.starts, *ended[:-1]]), ended[-1].copy()
-        later = ("next_values", "rewards", "advantages", "targets")
-        return Rollout(
-            obs=self.obs,
-            actions={key: np.array([taken[key] for taken in actions]) for key in actions[0]},
-            memory=memory,
-            starts=starts,
-            noise=noise,
-            logp=np.array(logp),
-            values=self.engine.values(self.obs, memory) if values[0] is None else np.array(values),
-            raw_rewards=outcomes["rewards"].copy(),
-            info={key: outcomes["info"][..., i] for i, key in enumerate(self.info_keys)},
-            tails=tails,
-            **{name: outcomes[name].copy() for name in ("terminated", "truncated", "valid")},
-            **dict.fromkeys(later, np.full(ended.shape, np.nan)),
-        ), tape
+        outcomes = tape.outcomes()
+        ended = outcomes["terminated"] | outcomes["truncated"]
+        starts, self.starts = np.vstack([self.starts, ended[:-1]]), ended[-1]
+        flags: Any = {name: outcomes[name].copy() for name in ("terminated", "truncated", "valid")}
+        info = {key: outcomes["info"][..., i] for i, key in enumerate(self.info_keys)}
+        made: Any = {"starts": starts, "noise": noise, "raw_rewards": outcomes["rewards"].copy()}
+        return dataclasses.replace(room, **made, **flags, info=info, tails=tails), tape
 
     def _tail(self, t: int, obs: Arrays, rows: np.ndarray) -> tuple[np.ndarray, Arrays, np.ndarray]:
-        normalized = self.model.normalized({key: obs[key][rows] for key in self.obs})
+        normalized = self.model.normalized({key: obs[key][rows] for key in self.room.obs})
         return t * len(rows) + np.flatnonzero(rows), normalized, self.memory[rows]

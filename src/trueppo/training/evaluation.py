@@ -11,12 +11,11 @@ import numpy as np
 
 from trueppo.envs.build import build_envs
 from trueppo.envs.contract import Episode, Tape, VectorEnv
-from trueppo.envs.source import EnvSource
+from trueppo.envs.source import EnvLike
 from trueppo.envs.spaces.observations import MASK
 from trueppo.errors import ConfigError
-from trueppo.training.agent import Agent, Player, player_of
-from trueppo.training.settings import env_settings
-from trueppo.training.streams import Streams
+from trueppo.training.agent import Agent, Player, env_kwargs_for, player_of, source_of
+from trueppo.training.specs import Streams, env_settings
 
 _MOST_ENVS = 10
 
@@ -42,18 +41,9 @@ class Evaluation:
         return self.info.get("is_success")
 
 
-def evaluate_agent(
-    agent: Agent,
-    source: EnvSource,
-    episodes: int,
-    deterministic: bool,
-    seed: int | None,
-    env_kwargs: Mapping[str, Any],
-) -> Evaluation:
-    # One environment stays one: it may be a device, or a port, that cannot be opened twice.
-    most = 1 if agent.config.num_envs == 1 and source.spec is None else _MOST_ENVS
-    count = source.vector.num_envs if source.vector is not None else min(episodes, most)
-    with opened(agent, source, deterministic, seed, num_envs=count, env_kwargs=env_kwargs) as play:
+def evaluate_agent(agent: Agent, episodes: int, **options: Any) -> Evaluation:
+    """The options are those of `opened`."""
+    with opened(agent, episodes, **options) as play:
         played, unfinished = play.episodes(episodes)
     played.sort(key=lambda episode: episode.env_index)
     return Evaluation(
@@ -77,14 +67,25 @@ def mean_info(episodes: list[Episode]) -> dict[str, float]:
 @contextlib.contextmanager
 def opened(
     agent: Agent,
-    source: EnvSource,
+    episodes: int,
+    env: EnvLike | None,
     deterministic: bool,
     seed: int | None,
+    env_kwargs: Mapping[str, Any] | None,
     rendered: bool = False,
-    **changes: Any,
 ) -> Iterator["Play"]:
-    """The agent in environments of their own, whose settings are its own but for `changes`."""
-    settings = env_settings(agent.config, replay_on_resume=False, rollout_info_keys=(), **changes)
+    """The agent in environments that nothing else steps."""
+    source, config = source_of(agent, env), agent.config
+    # One environment stays one: it may be a device, or a port, that cannot be opened twice.
+    most = 1 if config.num_envs == 1 and source.spec is None else _MOST_ENVS
+    settings = env_settings(
+        config,
+        num_envs=source.vector.num_envs if source.vector is not None else min(episodes, most),
+        env_kwargs=env_kwargs_for(agent, source, env_kwargs),
+        workers=0 if rendered else config.workers,
+        replay_on_resume=False,
+        rollout_info_keys=(),
+    )
     player, streams = player_of(agent), Streams.of(seed)
     random = None if deterministic else np.random.default_rng(streams.evaluation_actions)
     envs = build_envs(source, settings, streams.evaluation_envs, rendered)
@@ -99,9 +100,7 @@ def opened(
                 f"but {source.name} has {envs.layouts.observations.space} and "
                 f"{envs.layouts.actions.space}. Name the environment that it was trained on."
             )
-        yield Play(
-            player, envs, random, math.inf if envs.has_time_limit else agent.config.eval_max_steps
-        )
+        yield Play(player, envs, random, math.inf if envs.has_time_limit else config.eval_max_steps)
 
 
 @dataclasses.dataclass
@@ -121,7 +120,7 @@ class Play:
             tape, step = Tape(step), self.envs.step(actions)
             tape.record()
             memory[step.terminated | step.truncated] = 0
-            yield tape.episodes() if step.finished.any() else []
+            yield tape.episodes() if step.endings else []
 
     def episodes(self, wanted: int) -> tuple[list[Episode], int]:
         """So many episodes, and how many of them were cut at the limit."""

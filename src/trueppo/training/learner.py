@@ -8,19 +8,18 @@ import numpy as np
 import torch
 
 from trueppo.config import Config
-from trueppo.engines.optimizer import Optimizer, OptimizerSettings
+from trueppo.engines.optimizer import Optimizer, OptimizerSpec
 from trueppo.envs.contract import VectorEnv
 from trueppo.errors import ConfigError, RunError
+from trueppo.networks.layers import NetworkSpec
 from trueppo.networks.model import Model
-from trueppo.networks.settings import NetworkSettings
 from trueppo.ppo.algorithm import Algorithm
 from trueppo.ppo.objective import Objective
 from trueppo.ppo.parts import Part, Parts
-from trueppo.ppo.settings import UpdateSettings
+from trueppo.ppo.rollout import UpdateSpec
 from trueppo.system.storage import State
 from trueppo.training.choice import build_engine, choose
-from trueppo.training.settings import imported_parts, select
-from trueppo.training.streams import Streams
+from trueppo.training.specs import Streams, imported_parts, select
 
 
 class Learner:
@@ -28,7 +27,7 @@ class Learner:
         self, envs: VectorEnv, config: Config, streams: Streams, earlier_choice: Mapping[str, Any]
     ) -> None:
         code, seed = imported_parts(config), int(streams.weights.generate_state(1)[0])
-        self.model = model = Model(envs.layouts, select(NetworkSettings, config, **code), seed)
+        self.model = model = Model(envs.layouts, select(NetworkSpec, config, **code), seed)
         model.measure_images(envs.latest.obs)
         seeds = zip(vars(Parts()), streams.parts.generate_state(4).tolist(), strict=True)
         parts = Parts(**{k: Part(k, code[k], seed) for k, seed in seeds if code[k] is not None})
@@ -37,31 +36,25 @@ class Learner:
         self.choice = choose(model, config, earlier_choice)
         losses = parts.trained_modules().to(device := torch.device(self.choice.device))
         if any(map(torch.nn.parameter.is_lazy, losses.parameters())):
-            raise ConfigError(
-                "Your loss has lazy layers, which cannot be trained. Give their sizes."
-            )
+            raise ConfigError("A loss cannot have lazy layers. Give the sizes of their inputs.")
         model.network.place(device, [p for p in losses.parameters() if p.requires_grad])
         self.engine = build_engine(self.choice, model)
-        self.optimizer = Optimizer(model.network, select(OptimizerSettings, config, **code))
+        self.optimizer = Optimizer(model.network, select(OptimizerSpec, config, **code))
 
         has_memory, has_two_optimizers = config.memory != "none", len(self.optimizer.spans) > 1
-        settings = select(
-            UpdateSettings,
+        spec = select(
+            UpdateSpec,
             config,
             sequence_length=min(config.sequence_length, config.rollout_steps) if has_memory else 1,
             value_epochs=(config.value_epochs or config.epochs) if has_two_optimizers else None,
         )
-        self.objective = Objective(settings, parts)
+        self.objective = Objective(spec, parts)
+        run_epoch = functools.partial(
+            self.engine.update, objective=self.objective, optimizer=self.optimizer
+        )
+        shuffler, returns = np.random.default_rng(streams.minibatches), np.zeros(envs.num_envs)
         self.algorithm = Algorithm(
-            settings,
-            parts,
-            model.reward_normalizer,
-            returns=np.zeros(envs.num_envs),
-            shuffler=np.random.default_rng(streams.minibatches),
-            values=self.engine.values,
-            run_epoch=functools.partial(
-                self.engine.update, objective=self.objective, optimizer=self.optimizer
-            ),
+            spec, parts, model.reward_normalizer, returns, shuffler, self.engine.values, run_epoch
         )
 
     def check_weights(self, global_step: int) -> None:

@@ -1,7 +1,7 @@
 """The numbers that describe an iteration. None of them feeds back into training."""
 
-import itertools
 import math
+from collections.abc import Mapping
 
 import numpy as np
 import torch
@@ -12,59 +12,36 @@ from trueppo.envs.spaces.observations import Arrays
 from trueppo.errors import ConfigError
 from trueppo.networks.model import Model
 from trueppo.ppo.parts import EXTRA_PREFIX
-from trueppo.ppo.rollout import Rollout, Statistics, Update
-from trueppo.ppo.settings import UpdateSettings
+from trueppo.ppo.rollout import STATISTICS, Rollout, Statistics, Update, UpdateSpec
 from trueppo.system import tables
 from trueppo.training.learner import Learner
 
-_MEANS = (
-    "policy_loss",
-    "value_loss",
-    "entropy",
-    "approx_kl",
-    "clip_fraction",
-    "mean_ratio",
-    "grad_norm",
-)
-_OUR_COLUMNS = {
-    *(
-        "global_step",
-        "mean_reward",
-        "elapsed_s",
-        *_MEANS,
-        "extra_loss",
-        "first_ratio_error",
-        "loss",
-    ),
-    *("learning_rate", "clip", "policy_steps", "explained_variance", "mean_value", "action_std"),
-    *("mean_rewards_to_go", "mean_step_reward", "rewarded_fraction"),
-}
+
+def row_with(row: Mapping[str, float], own: Mapping[str, float], source: str) -> dict[str, float]:
+    """A row of progress.csv with columns that the user has named."""
+    for name in own:
+        if tables.column_name(name) in (*row, "elapsed_s", ""):
+            raise ConfigError(f"{source} cannot log {name!r}: that column is taken. Rename it.")
+    return {**row, **own}
 
 
-def own_column(name: str, source: str) -> str:
-    """A name that the user chose for a column of progress.csv."""
-    if tables.column_name(name) in _OUR_COLUMNS or not name.strip():
-        raise ConfigError(f"{source} cannot log {name!r}: trueppo has that column. Rename it.")
-    return name
+def of_extra_losses(statistics: Statistics) -> dict[str, float]:
+    names = {name: None for row in statistics for name in row if name.startswith(EXTRA_PREFIX)}
+    return {name.removeprefix(EXTRA_PREFIX): _mean_of(statistics, name) for name in names}
 
 
 def of_updates(updates: list[Update], learner: Learner) -> dict[str, float]:
     """Means over the minibatches of the policy's optimiser, and of the critic's."""
-    policy, settings = updates[0], learner.algorithm.settings
-    row = {name: _mean_of(policy.statistics, name) for name in _MEANS}
+    policy, spec = updates[0], learner.algorithm.spec
+    names = (*STATISTICS[:-2], "grad_norm", *learner.parts.keys() & {"extra_loss"})
+    row = {name: _mean_of(policy.statistics, name) for name in names}
     row["value_loss"] = _mean_of(updates[-1].statistics, "value_loss")
-    for name in dict.fromkeys(itertools.chain(*policy.statistics)) if learner.parts else ():
-        if name == "extra_loss":
-            row[name] = _mean_of(policy.statistics, name)
-        elif name.startswith(EXTRA_PREFIX):
-            column = own_column(name.removeprefix(EXTRA_PREFIX), "extra_loss")
-            row[column] = _mean_of(policy.statistics, name)
     # Before the first step nothing has changed, so anything but 0 here is rounding, or a bug.
     row["first_ratio_error"] = _mean_of(policy.statistics[:1], "ratio_error")
     row["loss"] = (
         row["policy_loss"]
-        + settings.value_coef * row["value_loss"]
-        - settings.entropy_coef * row["entropy"]
+        + spec.value_coef * row["value_loss"]
+        - spec.entropy_coef * row["entropy"]
         + row.get("extra_loss", 0)
     )
     rate = next(iter(learner.optimizer.rates.values())) * policy.rate_scale
@@ -76,43 +53,45 @@ def _mean_of(statistics: Statistics, name: str) -> float:
 
 
 def of_rollout(rollout: Rollout, learner: Learner) -> dict[str, float]:
-    valid, model, settings = rollout.valid, learner.model, learner.algorithm.settings
+    valid, model, spec = rollout.valid, learner.model, learner.algorithm.spec
     values, targets = (a[valid].astype(np.float64) for a in (rollout.values, rollout.targets))
     row = {
         "explained_variance": maths.explained_variance(values=values, targets=targets),
         "mean_value": _mean(values),
-        "mean_rewards_to_go": _mean(_rewards_to_go(rollout, settings)[valid]),
+        "mean_rewards_to_go": _mean(_rewards_to_go(rollout, spec)[valid]),
         "mean_step_reward": _mean(rollout.raw_rewards[valid]),
         "rewarded_fraction": _mean(rollout.raw_rewards[valid] != 0),
     }
-    if (log_std := model.network.policy.log_std) is not None:
-        row["action_std"] = _mean(np.exp(log_std.detach().cpu().numpy()))
-    return row
+    return row | {name: _mean(stds) for name, stds in _action_std(model).items()}
 
 
 def distributions(rollout: Rollout, learner: Learner, clip: float) -> Arrays:
     """Samples for histograms. Ratios and the objective are those after the update."""
-    valid, model, settings = rollout.valid, learner.model, learner.algorithm.settings
+    valid, model, spec = rollout.valid, learner.model, learner.algorithm.spec
     logp, old_logp = torch.from_numpy(_logp_now(rollout, model)[valid]), rollout.logp[valid]
     objective = maths.clipped_objective(
         logp=logp,
         old_logp=torch.from_numpy(old_logp),
         advantages=torch.from_numpy(rollout.advantages[valid]),
         clip=clip,
-        dual_clip=settings.dual_clip,
+        dual_clip=spec.dual_clip,
     )
     samples = {
         "values": rollout.values[valid],
         "advantages": rollout.advantages[valid],
-        "rewards_to_go": _rewards_to_go(rollout, settings)[valid],
+        "rewards_to_go": _rewards_to_go(rollout, spec)[valid],
         "ratios": np.exp(logp.numpy() - old_logp),
         "objective": objective.numpy(),
     }
     columns = [*rollout.actions[DISCRETE][valid].T, *rollout.actions[CONTINUOUS][valid].T]
-    samples |= {f"action_{i}": column for i, column in enumerate(columns)}
-    if (log_std := model.network.policy.log_std) is not None:
-        samples["action_std"] = np.exp(log_std.detach().cpu().numpy())
-    return samples
+    return (
+        samples | {f"action_{i}": column for i, column in enumerate(columns)} | _action_std(model)
+    )
+
+
+def _action_std(model: Model) -> Arrays:
+    log_std = model.network.policy.log_std
+    return {} if log_std is None else {"action_std": np.exp(log_std.detach().cpu().numpy())}
 
 
 def _logp_now(rollout: Rollout, model: Model) -> np.ndarray:
@@ -130,13 +109,13 @@ def _logp_now(rollout: Rollout, model: Model) -> np.ndarray:
     return logp
 
 
-def _rewards_to_go(rollout: Rollout, settings: UpdateSettings) -> np.ndarray:
+def _rewards_to_go(rollout: Rollout, spec: UpdateSpec) -> np.ndarray:
     return maths.rewards_to_go(
         rewards=rollout.rewards,
         next_values=rollout.next_values,
-        terminated=rollout.deaths(settings.bootstrap_time_limit),
+        terminated=rollout.deaths(spec.bootstrap_time_limit),
         truncated=rollout.truncated,
-        gamma=settings.gamma,
+        gamma=spec.gamma,
     )
 
 

@@ -50,4 +50,8 @@ class Progress:
         mean = math.fsum(self.scores) / len(self.scores) if self.scores else math.nan
         row = {"global_step": step, "mean_reward": mean}
         row |= metrics.of_updates(updates, learner) | metrics.of_rollout(rollout, learner)
+        if "extra_loss" in row:
+            row = metrics.row_with(
+                row, metrics.of_extra_losses(updates[0].statistics), "extra_loss"
+            )
         return Iteration(self.iterations - 1, step, mean, row, episodes, rollout.read_only())

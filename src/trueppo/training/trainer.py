@@ -23,7 +23,7 @@ class Trainer:
     def step(self) -> Iteration:
         learner, collector = self.learner, self.collector
         with learner.engine.running():
-            rollout, tape = collector.collect(self.config.rollout_steps)
+            rollout, tape = collector.collect()
             with np.errstate(over="ignore", invalid="ignore"):  # `check_weights` names the cure
                 rollout, updates = learner.algorithm.learn(rollout, self.progress.iterations)
             learner.check_weights(self.progress.global_step + int(rollout.valid.sum()))

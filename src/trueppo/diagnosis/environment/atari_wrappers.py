@@ -7,13 +7,12 @@ from typing import Any
 import numpy as np
 
 from trueppo.diagnosis.environment.player import Player
-from trueppo.diagnosis.findings import Finding
+from trueppo.diagnosis.findings import Finding, report
 from trueppo.envs.gymnasium_api import wrappers
 
 _PLANTED_REWARD = 7.0
 _MOST_STEPS = 1500
 _MOST_FRAMES = 8  # in a step; the recipes skip 3 to 5
-_BY_NAME = "Name the game instead, as in `trueppo train Breakout`"
 
 
 def findings(player: Player) -> Iterator[Finding]:
@@ -30,28 +29,13 @@ def findings(player: Player) -> Iterator[Finding]:
     stacks = sum("Stack" in type(wrapper).__name__ for wrapper in wrappers(player.env))
     stacks += player.observations.stack > 1
     if skipped > _MOST_FRAMES or stacks > 1:
-        skips = (
-            f"One step lasts {skipped:g} frames, and the recipes use 4. The v5 ids already skip."
-        )
-        yield Finding(
-            "atari-wrapped-twice",
-            "error",
-            skips if skipped > _MOST_FRAMES else f"Frames are stacked {stacks} times over.",
-            f"{_BY_NAME}, or wrap a NoFrameskip id once.",
-            {"frames": skipped, "stacks": stacks},
-        )
+        name = "atari-wrapped-twice" + ("" if skipped > _MOST_FRAMES else ".stacks")
+        yield report(name, frames=skipped, stacks=stacks)
     yield from _clipping(player, game)
     for _ in range(_MOST_STEPS if game.ale.lives() > 1 else 0):
         lives, step = game.ale.lives(), player.step(policy)
         if step.terminated and not game.ale.game_over():
-            yield Finding(
-                "score-split",
-                "error",
-                f"An episode ended with {game.ale.lives()} lives left. Each score would be one "
-                "life's, and published ones are whole games.",
-                f"{_BY_NAME}: a lost life then ends only the learning episode.",
-                {"lives": game.ale.lives()},
-            )
+            yield report("score-split", lives=game.ale.lives())
         if step.terminated or step.truncated or game.ale.lives() < lives:
             break
 
@@ -70,11 +54,4 @@ def _clipping(player: Player, game: Any) -> Iterator[Finding]:
     finally:
         del game.step
     if reward != _PLANTED_REWARD:
-        yield Finding(
-            "score-clipped",
-            "error",
-            f"A wrapper turned the game's reward of {_PLANTED_REWARD:g} into {reward:.4g}. Scores "
-            "would be counted above it, and published ones are raw.",
-            f"{_BY_NAME}; or drop the wrapper and set sign_rewards, which leaves scores raw.",
-            {"reward": reward},
-        )
+        yield report("score-clipped", planted=_PLANTED_REWARD, reward=reward)

@@ -11,15 +11,14 @@ import gymnasium as gym
 import numpy as np
 
 from trueppo.config import Config
-from trueppo.diagnosis.findings import Finding
+from trueppo.diagnosis.findings import report
 from trueppo.envs import gymnasium_api as api
-from trueppo.envs.contract import MASK_NAME, PreparedEnv
+from trueppo.envs.contract import MASK_NAME, Layouts, PreparedEnv
 from trueppo.envs.source import EnvSource
 from trueppo.envs.spaces.actions import CONTINUOUS, DISCRETE
 from trueppo.envs.spaces.observations import BadValue, check_finite
-from trueppo.envs.vector.batch import layouts_of
 from trueppo.errors import ConfigError, Error
-from trueppo.training.settings import env_settings
+from trueppo.training.specs import env_settings
 
 # A number from 0 to 1 for each discrete option and continuous action. The highest option wins.
 Policy = Callable[[int], np.ndarray]
@@ -28,8 +27,8 @@ Policy = Callable[[int], np.ndarray]
 class Broken(Exception):
     """A fault after which no probing can go on."""
 
-    def __init__(self, code: str, message: str, cure: str) -> None:
-        self.finding = Finding(code, "error", message, cure)
+    def __init__(self, name: str, /, **fields: Any) -> None:
+        self.finding = report(name, **fields)
 
 
 class Step(NamedTuple):
@@ -45,22 +44,21 @@ class Step(NamedTuple):
 class Player:
     def __init__(self, source: EnvSource, config: Config, announce: Callable[[str], None]) -> None:
         """`announce` is told the name of each of the environment's methods before its call."""
-        self._announce = announce
+        self._announce, self.length = announce, 0
         settings = env_settings(config, scale_actions=True, distribution="gaussian")
         with self.calling("__init__"):
             self.env: gym.Env[Any, Any] = source.make(settings)
         try:
             spaces = self.env.observation_space, self.env.action_space
-            layouts = layouts_of(spaces, settings, isinstance(self.env, PreparedEnv))
+            layouts = Layouts.of(*spaces, settings, isinstance(self.env, PreparedEnv))
             self.observations, self.actions = layouts.observations, layouts.actions
         except AttributeError as error:
-            raise Broken("api", f"{error}.", "Set both spaces in __init__.") from None
+            raise Broken("api.spaces", error=error) from None
         except ConfigError as error:
             cause, _, cure = str(error).removeprefix("Environment 0: ").partition(". ")
-            raise Broken("bad-space", f"{cause[0].upper()}{cause[1:]}.", cure) from None
+            raise Broken("bad-space", cause=cause[0].upper() + cause[1:], advice=cure) from None
         self._own_limit = config.max_episode_steps
         self.has_limit = bool(self._own_limit) or api.has_time_limit(self.env)
-        self.length = 0
         self.seconds_stepping = 0.0
         self.reuses_buffer = False
         self._mask = np.ones(self.actions.options, bool)
@@ -76,13 +74,9 @@ class Player:
             if isinstance(error, Error) and method == "__init__":
                 raise  # the user's arguments are at fault, not the environment
             if isinstance(error, BadValue):
-                raise Broken("api", f"Its {error}.", api.NEW_API) from None
+                raise Broken("api", step=self.length, problem=error, advice=api.NEW_API) from None
             place = traceback.extract_tb(error.__traceback__)[-1]
-            raise Broken(
-                "raises",
-                f"Its {method} raised {error!r:.300} at {place.filename}:{place.lineno}.",
-                "Correct the environment. Every action was in its space, and allowed by any mask.",
-            ) from None
+            raise Broken("raises", method=method, error=error, place=place) from None
 
     @contextlib.contextmanager
     def _reading(self, code: str) -> Iterator[None]:
@@ -91,7 +85,7 @@ class Player:
             yield
         except BadValue as problem:
             cure = f"Correct what its {'step' if self.length else 'reset'} returns."
-            raise Broken(code, f"At step {self.length} of an episode, {problem}.", cure) from None
+            raise Broken(code, step=self.length, problem=problem, advice=cure) from None
 
     def reset(self, seed: int) -> Step:
         with self.calling("reset"):

@@ -11,7 +11,7 @@ from gymnasium import spaces
 
 from trueppo.config import Config
 from trueppo.diagnosis.environment.player import Player, Step
-from trueppo.diagnosis.findings import Finding, Severity
+from trueppo.diagnosis.findings import Finding, report
 from trueppo.envs.contract import PreparedEnv
 from trueppo.envs.spaces.observations import VECTOR, Field
 
@@ -92,13 +92,7 @@ class RandomPlay:
 
     def findings(self) -> Iterator[Finding]:
         if self._player.reuses_buffer:
-            yield Finding(
-                "reused-buffer",
-                "warning",
-                "An observation changed after it was returned. trueppo copies each one, but any "
-                "wrapper or list that keeps observations then holds only the latest.",
-                "Return a copy of the array from reset and step.",
-            )
+            yield report("reused-buffer")
         for extent in self._extents:
             yield from self._bounds(extent)
         if len(self._rewards) >= _ENOUGH_STEPS:
@@ -113,23 +107,22 @@ class RandomPlay:
             return
         low, high = (np.broadcast_to(end, extent.low.shape).astype(float) for end in extent.bounds)
         beyond = np.maximum(low - extent.low, extent.high - high)
-        size = np.where(
-            np.isfinite(high - low), high - low, np.maximum(extent.high - extent.low, 1)
-        )
+        seen = np.maximum(extent.high - extent.low, 1)
+        size = np.where(np.isfinite(high - low), high - low, seen)
         excess = beyond / np.maximum(size, 1e-12)
         worst: Any = np.unravel_index(excess.argmax(), excess.shape)
         if excess[worst] < 1e-5:  # rounding to the space's dtype
             return
         share = extent.steps_outside / (len(self._rewards) + len(self._episodes) + 1)
-        severity: Severity = "warning" if share < 0.5 and excess[worst] < 1 else "error"
-        yield Finding(
-            "outside-space",
-            severity,
-            f"In {share:.1%} of steps the {extent.field.label} leaves its space. Entry "
-            f"{list(map(int, worst))} ranges from {extent.low[worst]:.4g} to "
-            f"{extent.high[worst]:.4g}, and its bounds are {low[worst]:.4g} and {high[worst]:.4g}.",
-            "Correct the observation, or widen the bounds of observation_space.",
-            {"share": share, "lowest": extent.low[worst], "highest": extent.high[worst]},
+        severity = "warning" if share < 0.5 and excess[worst] < 1 else "error"
+        ends = {"lowest": extent.low, "highest": extent.high, "low": low, "high": high}
+        entry = {"entry": list(map(int, worst)), **{name: end[worst] for name, end in ends.items()}}
+        yield report(
+            "outside-space.bounds",
+            share=share,
+            label=extent.field.label,
+            **entry,
+            severity=severity,
         )
 
     def _constant_observations(self) -> Iterator[Finding]:
@@ -137,81 +130,47 @@ class RandomPlay:
         constant = [e for e in self._extents if (e.low == e.high).all()]
         if len(constant) == len(self._extents):
             is_bandit = len(self._episodes) == steps
-            yield Finding(
-                "observation-constant",
-                "note" if is_bandit else "warning",
-                f"The observation never changed in {steps:,} steps, so the agent is blind.",
-                "Build the observation from the state, after each step has changed it.",
-                {"steps": steps},
+            yield report(
+                "observation-constant", steps=steps, severity="note" if is_bandit else None
             )
             return
         for extent in self._extents:
             still = np.flatnonzero(extent.low == extent.high)
             if len(still) and (extent.field.key == VECTOR or len(still) == extent.low.size):
                 listed = ", ".join(map(str, still[:8])) + (" and more" if len(still) > 8 else "")
-                yield Finding(
-                    "observation-constant",
-                    "note",
-                    f"{len(still):,} of the {extent.low.size:,} entries of the "
-                    f"{extent.field.label} never changed in {steps:,} steps: {listed}.",
-                    "If they should have, correct the observation.",
-                    {"steps": steps, "entries": len(still)},
-                )
+                counts = {
+                    "entries": len(still),
+                    "size": extent.low.size,
+                    "label": extent.field.label,
+                }
+                yield report("observation-constant.partly", steps=steps, listed=listed, **counts)
 
     def _scale(self, extent: _Extent) -> Iterator[Finding]:
         largest = float(max(np.abs(extent.low).max(), np.abs(extent.high).max()))
         if extent.field.is_box and largest and not TINY <= largest <= HUGE:
-            yield self._scale_finding(
-                "observation", f"{extent.field.label} reaches", largest, "obs"
-            )
-
-    def _scale_finding(self, kind: str, what: str, size: float, short: str) -> Finding:
-        setting = f"normalize_{short}"
-        message = f"The {what} {size:.3g}, and a new network expects about 1."
-        if getattr(self._config, setting):
-            cure: Any = f"Keep {setting} on, as it is here, or choose other units."
-        else:
-            cure = {setting: True}
-        return Finding(f"{kind}-scale", "warning", message, cure, {"largest": size})
+            cure = None if self._config.normalize_obs else {"normalize_obs": True}
+            yield report("observation-scale", cure, label=extent.field.label, largest=largest)
 
     def _signal(self) -> Iterator[Finding]:
         rewards, steps = np.array(self._rewards), len(self._rewards)
         largest = float(np.abs(rewards).max())
         is_game = isinstance(self._player.env, PreparedEnv)  # whose rewards are known to be right
         if not largest:
-            yield Finding(
-                "no-reward",
-                "note" if is_game else "warning",
-                f"Every reward was 0 in {steps:,} random steps. PPO learns nothing until chance "
-                "finds one.",
-                "Check that step returns the reward. If it is rare, add one for progress.",
-                {"steps": steps},
-            )
+            yield report("no-reward", steps=steps, severity="note" if is_game else None)
             return
         if not np.ptp(rewards) and len({length for _, length, _ in self._episodes}) <= 1:
-            yield Finding(
-                "reward-constant",
-                "warning",
-                f"Every reward was {rewards[0]:.4g} in {steps:,} random steps, and no episode was "
-                "longer than another. So no action looks better than another.",
-                "Check that the reward depends on the state. If success is rare, reward progress.",
-                {"steps": steps, "reward": rewards[0]},
-            )
+            yield report("reward-constant", steps=steps, reward=rewards[0])
         # At the bounds too, since a reward of 1 a step is the commonest one to be scaled.
         if not self._config.sign_rewards and not TINY < largest < HUGE:
-            yield self._scale_finding("reward", "largest reward is", largest, "reward")
+            cure = None if self._config.normalize_reward else {"normalize_reward": True}
+            yield report("reward-scale", cure, largest=largest)
 
     def _endings(self) -> Iterator[Finding]:
         player = self._player
         if not player.has_limit and not self._episodes:
-            yield Finding(
-                "never-ends",
-                "warning" if player.length >= _LONG_EPISODE else "note",
-                f"No episode ended in {player.length:,} random steps, and no time limit is "
-                "declared. Without an ending there is no score, and no fresh start.",
-                {"max_episode_steps": _LONG_EPISODE},
-                {"steps": player.length},
-            )
+            severity = "warning" if player.length >= _LONG_EPISODE else "note"
+            cure = {"max_episode_steps": _LONG_EPISODE}
+            yield report("never-ends", cure, steps=player.length, severity=severity)
         knows_time = any(extent.has_clock() for extent in self._extents)
         if self._episodes and not knows_time and not hasattr(player.env.unwrapped, "ale"):
             _, lengths, terminated = map(np.array, zip(*self._episodes, strict=True))
@@ -225,12 +184,6 @@ def limit_as_termination(lengths: np.ndarray, terminated: np.ndarray) -> Iterato
     piled, nearby = counts[longest], max(counts[longest - k] for k in range(1, 6))
     needed = 2 if piled == len(lengths) and longest >= _ENOUGH_STEPS else 4
     if longest >= SHORTEST_LIMIT and piled >= max(needed, 5 * nearby, 0.01 * len(lengths)):
-        yield Finding(
-            "time-limit-as-termination",
-            "warning",
-            f"{piled:,} of {len(lengths):,} episodes were terminated at exactly step {longest:,}, "
-            "and none lasted longer. Unless the observation shows the time, the critic cannot "
-            "foresee that ending, and learns that good states are worth nothing.",
-            "At the time limit return truncated=True and terminated=False, or observe the time.",
-            {"length": longest, "episodes": piled},
+        yield report(
+            "time-limit-as-termination", length=longest, episodes=piled, total=len(lengths)
         )

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from trueppo.diagnosis.environment.player import Player, Policy
-from trueppo.diagnosis.findings import Finding
+from trueppo.diagnosis.findings import Finding, report
 
 Trace = list[tuple[Any, ...]]  # a digest of each reset and step
 
@@ -50,54 +50,26 @@ def findings(first: Trace, used: Player, fresh: Callable[[], Player] | None) -> 
     repeats = _first_difference(first, again) is None
     other = None if fresh is None else fresh()
     if other is not None and (step := _first_difference(first, trace(other))) is not None:
-        cause = "It draws from a generator that the seed does not reach, or reads a class variable."
-        yield _seed_ignored(f"Two new instances with one seed differ from step {step} on.", cause)
+        yield report("seed-ignored", step=step)
     elif not repeats:
         yield _leak(first, again, used, fresh)
     elif (step := _first_difference(first, trace(used, global_seed=1))) is not None:
-        cause = "It draws from numpy.random or random, which every instance shares."
-        yield _seed_ignored(f"One seed gave two results, from step {step} on.", cause)
+        yield report("seed-ignored.global", step=step)
     elif other is not None:
         yield from _sharing(first, used, other)
     if repeats:
         yield from _action_effect(again, used)
 
 
-def _seed_ignored(evidence: str, cause: str) -> Finding:
-    return Finding(
-        "seed-ignored",
-        "warning",
-        f"{evidence} {cause} No run can be repeated, or resumed exactly.",
-        "Call super().reset(seed=seed) in reset, and draw only from self.np_random.",
-    )
-
-
 def _leak(first: Trace, again: Trace, used: Player, fresh: Callable[[], Player] | None) -> Finding:
     step = _first_difference(first, again) or 0
     if fresh is not None and step == 0 and _first_difference(first, trace(fresh(), 7)) is None:
-        return _seed_ignored(
-            "New instances start alike with any seed, and a used one starts elsewhere.",
-            "Its generator is seeded in __init__ only, or reset leaves the state as it was.",
-        )
+        return report("seed-ignored.once")
     if any(terminated or truncated for *_, terminated, truncated in first[:step]):
         trace(used, _OTHER_SEED, np.random.default_rng(1).random)
         if _first_difference(again, trace(used)) is None:  # as where a physics engine warms up
-            return Finding(
-                "state-leak",
-                "note",
-                f"A used instance repeats itself, and a new one's first episode. From step {step} "
-                "on, the new one differs. A resumed run may start with fresh episodes.",
-                "If a variable is set in __init__ only, set it in reset too.",
-                {"step": step},
-            )
-    return Finding(
-        "state-leak",
-        "warning",
-        f"After other episodes, the same seed and actions gave another result, from step {step} "
-        "on. Something outlives reset, and the agent cannot see it.",
-        "Set every variable in reset, not only in __init__.",
-        {"step": step},
-    )
+            return report("state-leak.warm-up", step=step)
+    return report("state-leak", step=step)
 
 
 def _sharing(alone: Trace, player: Player, other: Player) -> Iterator[Finding]:
@@ -110,14 +82,7 @@ def _sharing(alone: Trace, player: Player, other: Player) -> Iterator[Finding]:
             other.reset(_OTHER_SEED)
 
     if (step := _first_difference(alone, trace(player, between=disturb))) is not None:
-        yield Finding(
-            "shared-state",
-            "error",
-            f"Stepping one instance changed what another returned, from step {step} on. Training "
-            "steps several side by side.",
-            "Keep all state on self, not in the class, a global or a default argument.",
-            {"step": step},
-        )
+        yield report("shared-state", step=step)
 
 
 def _action_effect(first: Trace, player: Player) -> Iterator[Finding]:
@@ -127,12 +92,6 @@ def _action_effect(first: Trace, player: Player) -> Iterator[Finding]:
     ends: list[Policy] = [lambda count: np.zeros(count), lambda count: 1 + np.arange(count) / 1e6]
     traces = [trace(player, policy=policy, patience=_PATIENCE) for policy in ends]
     steps = min(map(len, traces))
-    same = all(_first_difference(traces[0], each) is None for each in (traces[1], first))
+    same = all(_first_difference(traces[0], other) is None for other in (traces[1], first))
     if same and steps >= _STEPS / 2:
-        yield Finding(
-            "actions-ignored",
-            "error",
-            f"Different actions gave the same observations and rewards for {steps:,} steps.",
-            "Check that step applies its argument, and reads it in the form of action_space.",
-            {"steps": steps},
-        )
+        yield report("actions-ignored", steps=steps)

@@ -11,12 +11,11 @@ from trueppo.diagnosis.findings import describe
 from trueppo.diagnosis.training import rules, vitals
 from trueppo.errors import FileError
 from trueppo.networks.model import Model
-from trueppo.runs.reading import history as logs
-from trueppo.runs.reading import own
-from trueppo.runs.reading.history import History, Thinned
+from trueppo.runs.reading import history
+from trueppo.runs.reading.history import EPISODES, FIRST_EPISODES, ROWS, History, Thinned
 from trueppo.runs.run import PlainRun
 from trueppo.runs.sinks import Sink
-from trueppo.runs.sinks.csv_log import CsvLog
+from trueppo.runs.sinks.tables import CsvLog
 from trueppo.system.storage import State
 from trueppo.training.progress import Iteration
 
@@ -46,7 +45,7 @@ class LiveChecks(Sink):
         self, model: Model, config: Config, path: Path | None, info: dict[str, Any]
     ) -> None:
         self._model, self._config, self._path, self._info = model, config, path, info
-        self._table, self._warned = CsvLog(path, "vitals", logs.VITALS), list[str]()
+        self._table, self._warned = CsvLog(path, "vitals", history.VITALS), list[str]()
         self._spacing = math.ceil(max(_LEAST_SPACING, config.steps / _LOOKS) / config.batch_size)
         from_scratch = not info.get("init_from")
         self._remember(
@@ -55,15 +54,13 @@ class LiveChecks(Sink):
 
     def _remember(self, past: History) -> None:
         self._past = past
-        self._progress = Thinned(logs.PROGRESS, logs.ROWS["progress"], 1, past.progress)
-        self._episodes = Thinned(
-            logs.EPISODES, logs.ROWS["episodes"], logs.FIRST_EPISODES, past.episodes
-        )
-        self._vitals = Thinned(logs.VITALS, logs.ROWS["vitals"], 1, past.vitals)
+        self._progress = Thinned(history.PROGRESS, ROWS["progress"], 1, past.progress)
+        self._episodes = Thinned(EPISODES, ROWS["episodes"], FIRST_EPISODES, past.episodes)
+        self._vitals = Thinned(history.VITALS, ROWS["vitals"], 1, past.vitals)
 
     def hear(self, iteration: Iteration) -> None:
         metrics = iteration.metrics
-        self._progress.extend([tuple([metrics.get(name, math.nan) for name in logs.PROGRESS])])
+        self._progress.extend([tuple([metrics.get(name, math.nan) for name in history.PROGRESS])])
         self._episodes.extend(
             [(e.global_step, e.score, e.length, e.terminated) for e in iteration.episodes]
         )
@@ -79,7 +76,7 @@ class LiveChecks(Sink):
             **vitals.measure(iteration.rollout, self._model),
         }
         self._table.append([row])
-        self._vitals.extend([tuple(row.get(name, math.nan) for name in logs.VITALS)])
+        self._vitals.extend([tuple(row.get(name, math.nan) for name in history.VITALS)])
         so_far = dataclasses.replace(
             self._past,
             progress=self._progress.columns(),
@@ -104,7 +101,7 @@ class LiveChecks(Sink):
         self._table.load_state_dict(state)
         self._warned = list(state.get("warned", ()))
         try:
-            progress = own.read_progress(self._path / "progress.csv")
-            self._remember(own.of_run(self._path, self._info, progress))
+            progress = history.read_progress(self._path / "progress.csv")
+            self._remember(history.of_run(self._path, self._info, progress))
         except FileError:  # logs that someone has damaged must not stop the run
             self._remember(dataclasses.replace(self._past, from_scratch=False))

@@ -7,7 +7,7 @@ from trueppo.runs.reading.history import History
 
 def apply(history: History) -> list[Finding]:
     trend, config = scores.Trend.of(history), history.config
-    found = list(scores.findings(history, trend))
+    findings = list(scores.findings(history, trend))
     if config is not None and history.steps >= scores.FEWEST_ITERATIONS * config.batch_size:
-        found += updates.findings(history, config, scores.is_stuck(history, trend))
-    return ranked(found)
+        findings += updates.findings(history, config, scores.is_stuck(history, trend))
+    return ranked(findings)

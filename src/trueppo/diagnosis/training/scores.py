@@ -9,7 +9,7 @@ import numpy as np
 
 from trueppo.diagnosis import published
 from trueppo.diagnosis.environment.random_play import limit_as_termination
-from trueppo.diagnosis.findings import Finding
+from trueppo.diagnosis.findings import Finding, report
 from trueppo.envs.atari import games
 from trueppo.runs.reading.history import FIRST_EPISODES, History
 
@@ -105,8 +105,7 @@ def is_stuck(history: History, trend: Trend | None) -> bool:
 
 def findings(history: History, trend: Trend | None) -> Iterator[Finding]:
     if history.error is not None:
-        advice = "Cure that, then go on with `trueppo resume`."
-        yield Finding("run-failed", "error", f"The run failed: {history.error}", advice)
+        yield report("run-failed", error=history.error)
     if clipped := list(_clipped_per_life(history, trend)):
         yield from clipped
         return  # every other rule would judge the wrong score
@@ -127,96 +126,46 @@ def _signal(history: History) -> Iterator[Finding]:
         return
     rewarded = history.column("rewarded_fraction")
     if len(rewarded) and not rewarded.any() and not scores.any():
-        yield Finding(
-            "no-reward",
-            "warning",
-            f"Every reward has been 0 for {steps:,} steps. PPO learns nothing until it finds one.",
-            "Check that step returns the reward. If it is rare, add one for progress.",
-            {"steps": steps},
-        )
+        yield report("no-reward.run", steps=steps)
     elif len(scores) >= 2 * _FEWEST_SCORES and not np.ptp(scores) and history.from_scratch:
-        yield Finding(
-            "reward-constant",
-            "warning",
-            f"Every episode in {steps:,} steps scored {scores[0]:.4g}. So no action looks better "
-            "than another.",
-            "Check that the reward depends on the state. If success is rare, reward progress.",
-            {"steps": steps, "score": scores[0]},
-        )
+        yield report("reward-constant.run", steps=steps, score=scores[0])
     if history.config is not None and not len(history.column("mean_reward")):
-        yield Finding(
-            "never-ends",
-            "warning",
-            f"No episode has ended in {steps:,} steps, so there is no score.",
-            {"max_episode_steps": min(1000, max(1, steps // history.config.num_envs // 10))},
-            {"steps": steps},
-        )
+        limit = min(1000, max(1, steps // history.config.num_envs // 10))
+        yield report("never-ends.run", {"max_episode_steps": limit}, steps=steps)
 
 
 def _progress(history: History, trend: Trend | None) -> Iterator[Finding]:
     steps, needed, config = history.steps, steps_to_tell(history), history.config
     if trend is not None and trend.has_collapsed:
-        peak, end = trend.peak, trend.end
-        yield Finding(
-            "collapse",
-            "warning",
-            f"The score rose from {trend.start.mean:.4g} to {peak.mean:.4g} at step {peak.step:,}, "
-            f"and has fallen to {end.mean:.4g}. With eval_every, a run keeps its best agent.",
-            "Lower the learning rate, and let it fall to 0."
-            if config is None
-            else {
-                "learning_rate": float(f"{config.learning_rate / 3:.1g}"),
-                "lr_schedule": "linear",
-            },
-            {"start": trend.start.mean, "peak": peak.mean, "peak_step": peak.step, "end": end.mean},
-        )
+        start, peak, end = trend.start.mean, trend.peak, trend.end.mean
+        rate = float(f"{config.learning_rate / 3:.1g}") if config else None
+        cure = {"learning_rate": rate, "lr_schedule": "linear"} if config else None
+        yield report("collapse", cure, start=start, peak=peak.mean, peak_step=peak.step, end=end)
     elif trend is not None and is_stuck(history, trend):
-        yield Finding(
-            "no-better-than-random",
-            "warning",
-            f"After {steps:,} steps the score is {trend.end.mean:.4g} (std {trend.end.std:.3g}). "
-            f"The first, random episodes scored {trend.start.mean:.4g} "
-            f"(std {trend.start.std:.3g}).",
-            "Follow any finding above this one. Then probe the environment with `trueppo check`.",
-            {"start": trend.start.mean, "end": trend.end.mean, "steps": steps},
-        )
+        start, end = trend.start.mean, trend.end.mean
+        yield report("no-better-than-random", start=start, end=end, steps=steps, trend=trend)
     elif trend is None or not (_has_had_time(history) or _shows_learning(history, trend)):
         longer = max(2 * needed, 5 * steps)
-        reason = "too few episodes have ended" if trend is None else "a flat curve is still normal"
+        name = "too-short.episodes" if trend is None else "too-short"
         is_planned = config is not None and config.steps >= longer
-        yield Finding(
-            "too-short",
-            "note",
-            f"{steps:,} steps are too few to tell: {reason}.",
-            "Let the run go on." if is_planned else {"steps": longer},
-            {"steps": steps, "needed": needed},
-        )
+        yield report(name, None if is_planned else {"steps": longer}, steps=steps, needed=needed)
 
 
 def _shows_learning(history: History, trend: Trend) -> bool:
-    few = (
-        history.config is not None and history.steps < FEWEST_ITERATIONS * history.config.batch_size
-    )
+    few = history.config and history.steps < FEWEST_ITERATIONS * history.config.batch_size
     return not few and (trend.has_improved or not history.from_scratch)
 
 
 def _below_published(history: History, trend: Trend | None) -> Iterator[Finding]:
     game, config = games.benchmark_game(history.env), history.config
     changed = config is not None and (config.env_kwargs or config.max_episode_steps)
-    found = published.least_expected(game or history.env, history.steps)
-    if trend is None or found is None or changed:
+    least = published.least_expected(game or history.env, history.steps)
+    if trend is None or least is None or changed:
         return
     random = games.human_and_random()[game][1] if game else min(trend.start.mean, 0)
     # Published figures are means of several seeds, so one seed gets half the way to them free.
-    if found > random + trend.start.std and trend.end.mean < (found + random) / 2:
-        yield Finding(
-            "below-published",
-            "warning",
-            f"The score is {trend.end.mean:.4g} after {history.steps:,} steps. Published runs had "
-            f"at least {found:.4g} by then.",
-            "Follow any finding above this one. Then compare the settings with the preset's.",
-            {"score": trend.end.mean, "published": found, "steps": history.steps},
-        )
+    if least > random + trend.start.std and trend.end.mean < (least + random) / 2:
+        yield report("below-published", score=trend.end.mean, published=least, steps=history.steps)
 
 
 def _clipped_per_life(history: History, trend: Trend | None) -> Iterator[Finding]:
@@ -233,12 +182,4 @@ def _clipped_per_life(history: History, trend: Trend | None) -> Iterator[Finding
         return  # a few single games say nothing
     expected = published.least_expected(game, history.steps) or math.inf
     if random >= 1 and early < 0.4 * random and scores[-1] < expected / 2:
-        yield Finding(
-            "score-clipped",
-            "error",
-            f"The log starts at {early:.3g} or less and ends at {scores[-1]:.3g}, but a random "
-            f"policy scores {random:g} on {game}. These look like clipped rewards of single lives, "
-            "which cannot be compared with published scores.",
-            "Count the score below the wrappers that clip rewards and end an episode at each life.",
-            {"start": early, "end": scores[-1], "random": random},
-        )
+        yield report("score-clipped.log", start=early, end=scores[-1], random=random, game=game)

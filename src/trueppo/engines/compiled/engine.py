@@ -17,8 +17,7 @@ from trueppo.envs.spaces.actions import CONTINUOUS, DISCRETE
 from trueppo.envs.spaces.observations import MASK, VECTOR, Arrays
 from trueppo.networks.model import Model, torch_threads
 from trueppo.ppo.objective import Objective
-from trueppo.ppo.rollout import Epoch, Rollout, Statistics
-from trueppo.ppo.settings import UpdateSettings
+from trueppo.ppo.rollout import STATISTICS, Epoch, Rollout, Statistics, UpdateSpec
 
 _NO_MASKS = np.zeros((0, 0), bool)
 
@@ -51,7 +50,7 @@ class CompiledEngine:
             noise = np.zeros((len(memory), self._noise_width), np.float32)
         masks = obs.get(MASK, _NO_MASKS)
         discrete, continuous, logp = policy.act(*self._policy, obs[VECTOR], masks, noise)
-        return Decision({DISCRETE: discrete, CONTINUOUS: continuous}, logp, None, memory)
+        return {DISCRETE: discrete, CONTINUOUS: continuous}, logp, None, memory
 
     def values(self, obs: Arrays, memory: np.ndarray) -> np.ndarray:
         vectors = obs[VECTOR].reshape(-1, obs[VECTOR].shape[-1])
@@ -65,10 +64,10 @@ class CompiledEngine:
             *(self._flat, self._layers, len(self._actor) - 1, self._flat[self._log_std]),
             *(self._edges, gradient, gradient[self._log_std], optimizer.moments.numpy()),
         )
-        data, settings = _samples(rollout), _settings(objective.settings, optimizer, epoch)
+        data, settings = _samples(rollout), _settings(objective.spec, optimizer, epoch)
         first, count = optimizer.steps[epoch.half] + 1, len(epoch.bounds) - 1
-        epsilons = np.full(count, optimizer.settings.adam_epsilon)
-        if optimizer.settings.adam_style == "tensorflow":
+        epsilons = np.full(count, optimizer.spec.adam_epsilon)
+        if optimizer.spec.adam_style == "tensorflow":
             epsilons /= [math.sqrt(1 - BETA2 ** (first + i)) for i in range(count)]
         # The kernel takes a whole epoch of Adam's steps. For the user's optimiser it takes none.
         rows, stopped = [], False
@@ -77,7 +76,7 @@ class CompiledEngine:
                 *(network, data, settings, epoch.order, bounds.copy()),
                 *(span.start, span.stop, first, epsilons),
             )
-            rows += [dict(zip(update.STATISTICS, row, strict=True)) for row in statistics.tolist()]
+            rows += [dict(zip(STATISTICS, row, strict=True)) for row in statistics.tolist()]
             if stopped:
                 break
             if optimizer.own:
@@ -99,7 +98,7 @@ def _samples(rollout: Rollout) -> update.Samples:
     return update.Samples(flat(rollout.obs[VECTOR]), masks, *map(flat, (*actions, *numbers)))
 
 
-def _settings(settings: UpdateSettings, optimizer: Optimizer, epoch: Epoch) -> update.Settings:
+def _settings(spec: UpdateSpec, optimizer: Optimizer, epoch: Epoch) -> update.Settings:
     return update.Settings(
         trains_policy=float(epoch.half != "value"),
         trains_value=float(epoch.half != "policy"),
@@ -107,22 +106,22 @@ def _settings(settings: UpdateSettings, optimizer: Optimizer, epoch: Epoch) -> u
         learning_rate=optimizer.rates[epoch.half] * epoch.rate_scale,
         clip=epoch.clip,
         kl_limit=epoch.kl_limit,
-        dual_clip=settings.dual_clip or math.inf,
-        value_clip=settings.value_clip or math.inf,
-        value_takes_max=float(settings.value_clip_mode == "max"),
-        value_coef=settings.value_coef,
-        entropy_coef=settings.entropy_coef,
-        max_grad_norm=optimizer.settings.max_grad_norm or math.inf,
-        kl_estimator=float(settings.kl_estimator[1]),
-        normalizes_advantages=float(settings.normalize_advantages == "minibatch"),
-        advantage_epsilon=settings.advantage_epsilon,
-        unbiased=float(settings.advantage_std == "unbiased"),
+        dual_clip=spec.dual_clip or math.inf,
+        value_clip=spec.value_clip or math.inf,
+        value_takes_max=float(spec.value_clip_mode == "max"),
+        value_coef=spec.value_coef,
+        entropy_coef=spec.entropy_coef,
+        max_grad_norm=optimizer.spec.max_grad_norm or math.inf,
+        kl_estimator=float(spec.kl_estimator[1]),
+        normalizes_advantages=float(spec.normalize_advantages == "minibatch"),
+        advantage_epsilon=spec.advantage_epsilon,
+        unbiased=float(spec.advantage_std == "unbiased"),
     )
 
 
 def _chain(model: Model, tower: nn.Module, head: nn.Linear) -> np.ndarray:
     """The rows of `mlp`'s table for one encoder and a head on it."""
-    kind = mlp.TANH if model.settings.activation == "tanh" else mlp.RELU
+    kind = mlp.TANH if model.spec.activation == "tanh" else mlp.RELU
     hidden = [module for module in tower.modules() if isinstance(module, nn.Linear)]
     rows = [
         (layer.weight.storage_offset(), layer.in_features, layer.out_features, source, kind)

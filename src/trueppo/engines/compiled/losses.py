@@ -4,11 +4,11 @@ import math
 
 import numpy as np
 
-from trueppo.system.jit import kernel
+from trueppo.system.jit import Array, kernel
 
 
 @kernel
-def normalize_advantages(advantages: np.ndarray, epsilon: float, unbiased: bool) -> None:
+def normalize_advantages(advantages: Array, epsilon: float, unbiased: bool) -> None:
     count = len(advantages)
     if count > 1:
         mean, squares = advantages.sum() / count, 0.0
@@ -21,8 +21,8 @@ def normalize_advantages(advantages: np.ndarray, epsilon: float, unbiased: bool)
 
 @kernel
 def policy_loss(
-    ratios: np.ndarray, advantages: np.ndarray, clip: float, dual_clip: float
-) -> tuple[float, np.ndarray]:
+    ratios: Array, advantages: Array, clip: float, dual_clip: float
+) -> tuple[float, Array]:
     """The loss, and its derivative by each logp."""
     objectives, by_logp = np.empty(len(ratios)), np.zeros(len(ratios))
     for b in range(len(ratios)):
@@ -38,13 +38,13 @@ def policy_loss(
 
 @kernel
 def value_loss(
-    values: np.ndarray,
-    old_values: np.ndarray,
-    targets: np.ndarray,
+    values: Array,
+    old_values: Array,
+    targets: Array,
     value_clip: float,
     takes_max: bool,
     value_coef: float,
-) -> tuple[float, np.ndarray]:
+) -> tuple[float, Array]:
     """The loss, and the derivative of `value_coef` times it by each value, as [1, B]."""
     squares, errors = np.empty(len(values)), np.zeros((1, len(values)), np.float32)
     for b in range(len(values)):
@@ -59,7 +59,7 @@ def value_loss(
 
 
 @kernel
-def approx_kl(log_ratios: np.ndarray, ratios: np.ndarray, estimator: int) -> float:
+def approx_kl(log_ratios: Array, ratios: Array, estimator: int) -> float:
     """`estimator` is 1, 2 or 3."""
     total = 0.0
     for b in range(len(ratios)):
@@ -69,7 +69,7 @@ def approx_kl(log_ratios: np.ndarray, ratios: np.ndarray, estimator: int) -> flo
 
 
 @kernel
-def ratio_measures(ratios: np.ndarray, clip: float) -> tuple[float, float, float]:
+def ratio_measures(ratios: Array, clip: float) -> tuple[float, float, float]:
     """The clip fraction, the mean ratio, and the largest |ratio - 1|."""
     clipped, total, largest = 0, 0.0, 0.0
     for ratio in ratios:

@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from trueppo.system.jit import kernel
+from trueppo.system.jit import Array, kernel
 
 OFFSET, INPUTS, OUTPUTS, SOURCE, ACTIVATION = range(5)  # the columns of `layers`
 LINEAR, TANH, RELU = range(3)
@@ -23,7 +23,7 @@ _ZERO, _ONE = np.float32(0), np.float32(1)
 
 
 @kernel
-def tanh(values: np.ndarray) -> None:
+def tanh(values: Array) -> None:
     for i in range(len(values)):
         x = min(max(values[i], -_SATURATED), _SATURATED)
         square, odd, even = x * x, _ODD[0], _EVEN[0]
@@ -35,14 +35,14 @@ def tanh(values: np.ndarray) -> None:
 
 
 @kernel
-def weights_and_bias(flat: np.ndarray, layer: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def weights_and_bias(flat: Array, layer: Array) -> tuple[Array, Array]:
     start, inputs, outputs = layer[OFFSET], layer[INPUTS], layer[OUTPUTS]
     middle = start + inputs * outputs
     return flat[start:middle].reshape(outputs, inputs), flat[middle : middle + outputs]
 
 
 @kernel
-def gather(obs: np.ndarray, samples: np.ndarray) -> np.ndarray:
+def gather(obs: Array, samples: Array) -> Array:
     """The rows `samples` of `obs`, as columns."""
     columns = np.empty((obs.shape[1], len(samples)), np.float32)
     for b in range(len(samples)):
@@ -53,7 +53,7 @@ def gather(obs: np.ndarray, samples: np.ndarray) -> np.ndarray:
 
 
 @kernel
-def forward(flat: np.ndarray, layers: np.ndarray, obs: np.ndarray) -> list[np.ndarray]:
+def forward(flat: Array, layers: Array, obs: Array) -> list[Array]:
     activations = [obs]
     for layer in layers:
         weights, bias = weights_and_bias(flat, layer)
@@ -70,7 +70,7 @@ def forward(flat: np.ndarray, layers: np.ndarray, obs: np.ndarray) -> list[np.nd
 
 
 @kernel
-def last_output(flat: np.ndarray, layers: np.ndarray, obs: np.ndarray) -> np.ndarray:
+def last_output(flat: Array, layers: Array, obs: Array) -> Array:
     """The one output of the last layer for each row of `obs`, in batches that fit the cache."""
     out = np.empty(len(obs), np.float32)
     for start in range(0, len(obs), 128):
@@ -82,7 +82,7 @@ def last_output(flat: np.ndarray, layers: np.ndarray, obs: np.ndarray) -> np.nda
 
 
 @kernel
-def _product(weights: np.ndarray, x: np.ndarray, bias: np.ndarray) -> np.ndarray:
+def _product(weights: Array, x: Array, bias: Array) -> Array:
     """weights @ x + bias"""
     out = np.empty((len(weights), x.shape[1]), np.float32)
     if x.shape[1] <= 4:  # too few samples to repay a call to BLAS
@@ -106,11 +106,7 @@ def _product(weights: np.ndarray, x: np.ndarray, bias: np.ndarray) -> np.ndarray
 
 @kernel
 def backward(
-    flat: np.ndarray,
-    layers: np.ndarray,
-    activations: list[np.ndarray],
-    errors: list[np.ndarray],
-    gradient: np.ndarray,
+    flat: Array, layers: Array, activations: list[Array], errors: list[Array], gradient: Array
 ) -> None:
     """Write the gradient of every layer that an error reaches.
 
@@ -136,7 +132,7 @@ def backward(
 
 
 @kernel
-def _times_slope(errors: np.ndarray, activation: np.ndarray, kind: int) -> None:
+def _times_slope(errors: Array, activation: Array, kind: int) -> None:
     values, outputs = errors.reshape(errors.size), activation.reshape(errors.size)
     if kind == TANH:
         for i in range(len(values)):

@@ -9,16 +9,14 @@ import math
 import numpy as np
 
 from trueppo.engines.compiled import mlp
-from trueppo.system.jit import kernel
+from trueppo.system.jit import Array, kernel
 
 _MASKED_LOGIT = np.float32(-1e9)
 _HALF_LOG_TAU = 0.5 * math.log(math.tau)
 
 
 @kernel
-def log_softmax(
-    outputs: np.ndarray, edges: np.ndarray, masks: np.ndarray, samples: np.ndarray
-) -> np.ndarray:
+def log_softmax(outputs: Array, edges: Array, masks: Array, samples: Array) -> Array:
     """Turn the logits into log-probabilities, in place. Returns the probabilities."""
     chances = np.empty((edges[-1], len(samples)), np.float32)
     for choice in range(len(edges) - 1):
@@ -42,13 +40,8 @@ def log_softmax(
 
 @kernel
 def log_probability(
-    outputs: np.ndarray,
-    log_std: np.ndarray,
-    edges: np.ndarray,
-    discrete: np.ndarray,
-    continuous: np.ndarray,
-    samples: np.ndarray,
-) -> np.ndarray:
+    outputs: Array, log_std: Array, edges: Array, discrete: Array, continuous: Array, samples: Array
+) -> Array:
     """[B], after `log_softmax`."""
     logp = np.zeros(len(samples))
     for choice in range(len(edges) - 1):
@@ -64,14 +57,14 @@ def log_probability(
 
 @kernel
 def choice_errors(
-    outputs: np.ndarray,
-    chances: np.ndarray,
-    edges: np.ndarray,
-    discrete: np.ndarray,
-    samples: np.ndarray,
-    by_logp: np.ndarray,
+    outputs: Array,
+    chances: Array,
+    edges: Array,
+    discrete: Array,
+    samples: Array,
+    by_logp: Array,
     entropy_coef: float,
-    errors: np.ndarray,
+    errors: Array,
 ) -> float:
     """The loss's derivative by each logit, given that by each logp. Returns the mean entropy."""
     total, weight = 0.0, entropy_coef / len(samples)
@@ -91,14 +84,14 @@ def choice_errors(
 
 @kernel
 def gaussian_errors(
-    means: np.ndarray,
-    log_std: np.ndarray,
-    continuous: np.ndarray,
-    samples: np.ndarray,
-    by_logp: np.ndarray,
+    means: Array,
+    log_std: Array,
+    continuous: Array,
+    samples: Array,
+    by_logp: Array,
     entropy_coef: float,
-    errors: np.ndarray,
-    of_log_std: np.ndarray,
+    errors: Array,
+    of_log_std: Array,
 ) -> float:
     """As `choice_errors`, for the means and the log std."""
     entropy, terms = 0.0, np.empty(len(samples))
@@ -115,14 +108,8 @@ def gaussian_errors(
 
 @kernel
 def act(
-    flat: np.ndarray,
-    layers: np.ndarray,
-    log_std: np.ndarray,
-    edges: np.ndarray,
-    obs: np.ndarray,
-    masks: np.ndarray,
-    noise: np.ndarray,
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    flat: Array, layers: Array, log_std: Array, edges: Array, obs: Array, masks: Array, noise: Array
+) -> tuple[Array, Array, Array]:
     """Choices, numbers and their logp, for each row. `layers` end with the policy's head."""
     samples = np.arange(len(obs))
     discrete = np.empty((len(obs), len(edges) - 1), np.int64)

@@ -7,36 +7,33 @@ import numpy as np
 
 from trueppo.engines.compiled import losses, mlp, policy
 from trueppo.engines.optimizer import BETA1, BETA2, NORM_EPSILON
-from trueppo.system.jit import kernel
+from trueppo.ppo.rollout import STATISTICS
+from trueppo.system.jit import Array, kernel
 
-STATISTICS = (
-    *("policy_loss", "value_loss", "entropy", "approx_kl"),
-    *("clip_fraction", "mean_ratio", "ratio_error", "grad_norm"),
-)
 _COLUMNS = len(STATISTICS)
 _KL, _GRAD_NORM = STATISTICS.index("approx_kl"), STATISTICS.index("grad_norm")
 
 
 class Network(NamedTuple):
-    flat: np.ndarray
-    layers: np.ndarray  # the value head is the last
+    flat: Array
+    layers: Array  # the value head is the last
     head: int  # the policy's
-    log_std: np.ndarray  # a view of `flat`
-    edges: np.ndarray
-    gradient: np.ndarray
-    of_log_std: np.ndarray  # a view of `gradient`
-    moments: np.ndarray
+    log_std: Array  # a view of `flat`
+    edges: Array
+    gradient: Array
+    of_log_std: Array  # a view of `gradient`
+    moments: Array
 
 
 class Samples(NamedTuple):
-    obs: np.ndarray
-    masks: np.ndarray
-    discrete: np.ndarray
-    continuous: np.ndarray
-    old_logp: np.ndarray
-    old_values: np.ndarray
-    advantages: np.ndarray
-    targets: np.ndarray
+    obs: Array
+    masks: Array
+    discrete: Array
+    continuous: Array
+    old_logp: Array
+    old_values: Array
+    advantages: Array
+    targets: Array
 
 
 class Settings(NamedTuple):
@@ -65,13 +62,13 @@ def run_epoch(
     network: Network,
     data: Samples,
     settings: Settings,
-    order: np.ndarray,
-    bounds: np.ndarray,
+    order: Array,
+    bounds: Array,
     start: int,
     stop: int,
     first_step: int,
-    epsilons: np.ndarray,
-) -> tuple[np.ndarray, bool]:
+    epsilons: Array,
+) -> tuple[Array, bool]:
     """Adam moves `flat[start:stop]`. Returns STATISTICS, and whether the KL stopped the epoch."""
     statistics = np.zeros((len(bounds) - 1, _COLUMNS))
     flat, gradient = network.flat[start:stop], network.gradient[start:stop]
@@ -90,7 +87,7 @@ def run_epoch(
 
 @kernel
 def _gradient(
-    network: Network, data: Samples, settings: Settings, samples: np.ndarray, row: np.ndarray
+    network: Network, data: Samples, settings: Settings, samples: Array, row: Array
 ) -> None:
     """Fill `network.gradient` and a row of statistics from one minibatch."""
     edges, log_std = network.edges, network.log_std
@@ -138,7 +135,7 @@ def _gradient(
 
 
 @kernel
-def _taken(values: np.ndarray, samples: np.ndarray) -> np.ndarray:
+def _taken(values: Array, samples: Array) -> Array:
     taken = np.empty(len(samples))
     for b in range(len(samples)):
         taken[b] = values[samples[b]]
@@ -146,7 +143,7 @@ def _taken(values: np.ndarray, samples: np.ndarray) -> np.ndarray:
 
 
 @kernel
-def _norm(gradient: np.ndarray) -> float:
+def _norm(gradient: Array) -> float:
     total = np.float32(0)
     for i in range(len(gradient)):
         total += gradient[i] * gradient[i]
@@ -155,10 +152,10 @@ def _norm(gradient: np.ndarray) -> float:
 
 @kernel
 def _adam(
-    weights: np.ndarray,
-    gradient: np.ndarray,
-    mean: np.ndarray,
-    square: np.ndarray,
+    weights: Array,
+    gradient: Array,
+    mean: Array,
+    square: Array,
     scale: float,
     learning_rate: float,
     epsilon: float,

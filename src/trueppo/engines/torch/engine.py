@@ -9,9 +9,8 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.optim.adam import adam
 
-from trueppo.engines.optimizer import BETA1, BETA2, NORM_EPSILON, Optimizer
+from trueppo.engines.optimizer import BETA2, NORM_EPSILON, Optimizer, adam_step
 from trueppo.engines.protocol import Decision
 from trueppo.envs.spaces.observations import Arrays
 from trueppo.networks.actor_critic import Outputs
@@ -38,24 +37,24 @@ class TorchEngine:
     def act(self, obs: Arrays, memory: np.ndarray, noise: np.ndarray | None) -> Decision:
         forward = self._network(self._tensors(obs), self._tensors(memory), bf16=self._bf16)
         actions = forward.policy.sample(None if noise is None else self._tensors(noise))
-        results = (actions, forward.policy.logp(actions), forward.values, forward.memory)
-        return Decision(
-            *(_mapped(result, lambda tensor: tensor.cpu().numpy()) for result in results)
+        logp, values, memory = (
+            tensor.cpu().numpy()
+            for tensor in (forward.policy.logp(actions), forward.values, forward.memory)
         )
+        return {key: tensor.cpu().numpy() for key, tensor in actions.items()}, logp, values, memory
 
     @torch.no_grad()
     def values(self, obs: Arrays, memory: np.ndarray) -> np.ndarray:
-        inputs = self._tensors({"obs": obs, "memory": memory})
-        inputs, values = _mapped(inputs, lambda tensor: tensor.flatten(0, memory.ndim - 2)), []
-        for start in range(0, len(inputs["memory"]), _VALUES_AT_ONCE):
-            chunk = _mapped(inputs, lambda tensor, at=start: tensor[at : at + _VALUES_AT_ONCE])
-            values.append(self._network(**chunk, bf16=self._bf16).values)
+        inputs, values = _flat(self._tensors({"obs": obs, "memory": memory}), memory.ndim - 1), []
+        for rows in torch.split(self._tensors(np.arange(len(inputs["memory"]))), _VALUES_AT_ONCE):
+            values.append(self._network(**_rows(inputs, rows), bf16=self._bf16).values)
         return torch.cat(values).cpu().numpy().reshape(memory.shape[:-1])
 
     def update(
         self, rollout: Rollout, epoch: Epoch, objective: Objective, optimizer: Optimizer
     ) -> tuple[Statistics, bool]:
-        queued = list(self._queue(rollout, epoch, objective, optimizer))
+        with torch.enable_grad():
+            queued = list(self._queue(rollout, epoch, objective, optimizer))
         numbers = iter(torch.stack([n for row in queued for n in row.values()]).tolist())
         rows = [{name: next(numbers) for name in row} for row in queued]
         past_limit = [row["approx_kl"] > epoch.kl_limit for row in rows]
@@ -63,24 +62,22 @@ class TorchEngine:
         optimizer.steps[epoch.half] += steps
         return rows[: steps + 1], any(past_limit)
 
-    @torch.enable_grad()
     def _queue(
         self, rollout: Rollout, epoch: Epoch, objective: Objective, optimizer: Optimizer
     ) -> Iterator[dict[str, Tensor]]:
         """Start each minibatch's step, and yield its statistics. Nothing here waits for a GPU."""
-        samples = self._tensors({name: getattr(rollout, name) for name in _SAMPLED})
-        samples = _mapped(samples, lambda tensor: tensor.flatten(0, 1))
-        stopped = self._network.flat.new_zeros((), dtype=torch.bool)
+        samples = _flat(self._tensors({name: getattr(rollout, name) for name in _SAMPLED}), 2)
+        stopped: Any = False
+        may_stop = math.isfinite(epoch.kl_limit)
         # Asking a GPU whether it has stopped would stall it. It steps on, and takes that back.
-        asks = self._on_host or bool(optimizer.own) or math.isinf(epoch.kl_limit)
-        undoable = () if asks else (self._network.flat, optimizer.moments)
+        takes_back = may_stop and not (self._on_host or optimizer.own)
+        undoable = (self._network.flat, optimizer.moments) if takes_back else ()
         first_step = optimizer.steps[epoch.half] + 1
         for step, (start, stop) in enumerate(itertools.pairwise(epoch.bounds), first_step):
             rows = epoch.order[start:stop].reshape(-1, epoch.sequence_length).T
             loss, statistics = objective.loss(*self._evaluate(samples, rows), epoch)
-            statistics = {name: number.detach() for name, number in statistics.items()}
-            stopped = stopped | (statistics["approx_kl"] > epoch.kl_limit)
-            if asks and math.isfinite(epoch.kl_limit) and stopped:
+            stopped = may_stop and stopped | (statistics["approx_kl"] > epoch.kl_limit)
+            if not undoable and stopped:
                 yield statistics | {"grad_norm": loss.new_zeros(())}
                 return
             before = [tensor.clone() for tensor in undoable]
@@ -105,41 +102,30 @@ class TorchEngine:
         gradients = torch.autograd.grad(loss, self._network.in_flat, materialize_grads=True)
         for view, of_parameter in zip(optimizer.gradient_views, gradients, strict=True):
             view.copy_(of_parameter.detach())
-        settings, span = optimizer.settings, optimizer.spans[epoch.half]
+        spec, span = optimizer.spec, optimizer.spans[epoch.half]
         gradient = optimizer.gradient[span]
         norm = gradient.dot(gradient).sqrt()
-        if settings.max_grad_norm is not None:
-            gradient.mul_((settings.max_grad_norm / (norm + NORM_EPSILON)).clamp(max=1))
+        if spec.max_grad_norm is not None:
+            gradient.mul_((spec.max_grad_norm / (norm + NORM_EPSILON)).clamp(max=1))
         if optimizer.own:
             optimizer.step_own(epoch.half, epoch.rate_scale)
             return norm
-        correction = math.sqrt(1 - BETA2**step) if settings.adam_style == "tensorflow" else 1
-        adam(
+        correction = math.sqrt(1 - BETA2**step) if spec.adam_style == "tensorflow" else 1
+        adam_step(
             params=[self._network.flat[span]],
             grads=[gradient],
             exp_avgs=[optimizer.moments[0, span]],
             exp_avg_sqs=[optimizer.moments[1, span]],
-            max_exp_avg_sqs=[],
             state_steps=[gradient.new_full((), step - 1)],
-            fused=True,
-            amsgrad=False,
-            beta1=BETA1,
-            beta2=BETA2,
             lr=optimizer.rates[epoch.half] * epoch.rate_scale,
-            weight_decay=0,
-            eps=settings.adam_epsilon / correction,
-            maximize=False,
+            eps=spec.adam_epsilon / correction,
         )
         return norm
 
 
-def _mapped(tree: Any, function: Any) -> Any:
-    return (
-        {k: _mapped(v, function) for k, v in tree.items()}
-        if isinstance(tree, dict)
-        else function(tree)
-    )
+def _flat(d: dict[str, Any], axes: int) -> dict[str, Any]:
+    return {k: _flat(v, axes) if type(v) is dict else v.flatten(0, axes - 1) for k, v in d.items()}
 
 
-def _rows(tensors: dict[str, Any], rows: Tensor) -> Any:
-    return _mapped(tensors, lambda tensor: tensor.index_select(0, rows))
+def _rows(d: dict[str, Any], rows: Tensor) -> dict[str, Any]:
+    return {k: _rows(v, rows) if type(v) is dict else v.index_select(0, rows) for k, v in d.items()}

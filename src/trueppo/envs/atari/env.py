@@ -12,6 +12,7 @@ import gymnasium as gym
 import numpy as np
 
 from trueppo.envs.atari.games import GameSettings
+from trueppo.envs.atari.screen import Screen
 from trueppo.envs.contract import CannotRestore, PreparedEnv
 from trueppo.errors import ConfigError, require
 from trueppo.system.storage import State
@@ -27,8 +28,6 @@ class AtariEnv(PreparedEnv):
 
     def __init__(self, rom: str, settings: GameSettings, render_mode: str | None = None) -> None:
         self._ale_py = require("ale_py", "atari")
-        from trueppo.envs.atari.screen import Screen  # imports Numba, which only games need
-
         self._rom, self._settings, self.render_mode = rom, settings, render_mode
         self.metadata = {"render_modes": ["rgb_array"], "render_fps": 60 / settings.frame_skip}
 

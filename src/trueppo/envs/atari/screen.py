@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from trueppo.errors import require
-from trueppo.system.jit import kernel
+from trueppo.system.jit import Array, kernel
 
 _EARLIER, _LAST = 0, 1
 _WORD = 8  # codes that are compared at once
@@ -43,14 +43,14 @@ class Screen:
         if not pooled:
             self._frames[_EARLIER] = self._frames[_LAST]
 
-    def small(self) -> np.ndarray:
+    def small(self) -> Array:
         """[size, size]. The next call writes over it."""
         changed = _update_grey(self._codes, self._seen, self._grey_of_pair, self._grey)
         if len(changed):
             self._small[changed] = self._resize(self._grey[changed])
         return self._small.reshape(self._size, self._size)
 
-    def in_colour(self) -> np.ndarray:
+    def in_colour(self) -> Array:
         return np.asarray(self._palette[self._frames].max(axis=0))
 
     def _read(self, frame: int) -> None:
@@ -64,15 +64,15 @@ class Screen:
         brighter = np.maximum(self._palette[:, None], self._palette)
         self._grey_of_pair = self._cv2.cvtColor(brighter, self._cv2.COLOR_RGB2GRAY)
 
-    def _resize(self, bands: np.ndarray) -> np.ndarray:
+    def _resize(self, bands: Array) -> Array:
         shape = (self._size, self._size * len(bands) // len(self._grey))
         rows = bands.reshape(-1, self._width)
-        small: np.ndarray = self._cv2.resize(rows, shape, interpolation=self._cv2.INTER_AREA)
+        small: Array = self._cv2.resize(rows, shape, interpolation=self._cv2.INTER_AREA)
         return small.reshape(len(bands), -1)
 
 
 @kernel
-def _has_new_colour(codes: np.ndarray, seen: np.ndarray, known: np.ndarray) -> bool:
+def _has_new_colour(codes: Array, seen: Array, known: Array) -> bool:
     words, seen_words = codes.view(np.uint64), seen.view(np.uint64)
     for band in range(len(codes)):
         for word in range(words.shape[1]):
@@ -84,9 +84,7 @@ def _has_new_colour(codes: np.ndarray, seen: np.ndarray, known: np.ndarray) -> b
 
 
 @kernel
-def _update_grey(
-    codes: np.ndarray, seen: np.ndarray, grey_of_pair: np.ndarray, grey: np.ndarray
-) -> np.ndarray:
+def _update_grey(codes: Array, seen: Array, grey_of_pair: Array, grey: Array) -> Array:
     """Brings `seen` and `grey` up to `codes`. Returns the bands whose grey has changed."""
     words, seen_words = codes.view(np.uint64), seen.view(np.uint64)
     changed = np.zeros(len(grey), np.bool_)

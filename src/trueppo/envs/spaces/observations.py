@@ -133,8 +133,9 @@ class ObservationLayout:
                 f"The observation is {self.width:,} numbers wide with discrete values one-hot, "
                 f"past the limit of {_WIDEST_VECTOR:,}. Declare large counts as a Box."
             )
-        is_plain = isinstance(space, spaces.Box) and len(space.shape) == 1
-        self._plain_shape = space.shape if is_plain else None
+        is_vector = isinstance(space, spaces.Box) and len(space.shape) == 1
+        self._vector_shape = space.shape if is_vector else None
+        self.is_plain = is_vector and self.stack == 1
 
     def _find_fields(self, settings: EnvSettings) -> list[Field]:
         leaves = list(tree.leaves(self.space))
@@ -210,7 +211,7 @@ class ObservationLayout:
         return [np.zeros((rows, *f.shape), float if f.one_hot else f.dtype) for f in self.fields]
 
     def copy_raw(self, obs: Any, raw: list[np.ndarray], row: int) -> None:
-        if type(obs) is np.ndarray and obs.shape == self._plain_shape and obs.dtype.kind == "f":
+        if type(obs) is np.ndarray and obs.shape == self._vector_shape and obs.dtype.kind == "f":
             raw[0][row] = obs  # the commonest case, where `read` would cost a tenth of a cheap step
         else:
             for field, batch in zip(self.fields, raw, strict=True):

@@ -5,29 +5,19 @@ A `Simulator` is whatever makes the steps. It only copies what its environments 
 
 import abc
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from gymnasium import Space
 
 from trueppo.envs.contract import Layouts, Step, VectorEnv
 from trueppo.envs.settings import EnvSettings
-from trueppo.envs.spaces.actions import ActionLayout
-from trueppo.envs.spaces.observations import MASK, Arrays, BadValue, ObservationLayout, check_finite
+from trueppo.envs.spaces.observations import MASK, VECTOR, Arrays, BadValue, check_finite
 from trueppo.errors import EnvError
+from trueppo.system.jit import Array, kernel
 from trueppo.system.storage import State
 
 SeedOf = Callable[[int], int]  # the seed of a row's present episode
-
-
-def layouts_of(
-    spaces: tuple[Space[Any], Space[Any]], settings: EnvSettings, stacked: bool
-) -> Layouts:
-    """`stacked` says that the environment stacks its own frames."""
-    return Layouts(
-        ObservationLayout(spaces[0], settings, stacked), ActionLayout(spaces[1], settings)
-    )
 
 
 class Simulator(abc.ABC):
@@ -53,7 +43,7 @@ class Simulator(abc.ABC):
         """As `reset`, for rows that have ended. False says that their next step will do it."""
 
     @abc.abstractmethod
-    def final_info(self, rows: list[int]) -> Mapping[int, dict[str, float]]:
+    def final_info(self, rows: list[int]) -> dict[int, dict[str, float]]:
         """The numbers in the latest `info` of rows that have ended. Empty ones may be left out."""
 
     @abc.abstractmethod
@@ -81,6 +71,15 @@ class Batch(VectorEnv):
         # Of each row's open episode: its number, and its score and length so far.
         self.episodes, self.scores = np.full(count, -1), np.zeros(count)
         self.lengths = np.zeros(count, np.int64)
+        # A plain vector needs no encoding, so the simulator writes it straight to its place.
+        self._is_raw, vectors = layouts.observations.is_plain, self.latest.obs[VECTOR]
+        simulator.raw_obs = [vectors] if self._is_raw else simulator.raw_obs
+        self._scored = (
+            self.latest.outcome,
+            self.latest.info,
+            vectors if self._is_raw else vectors[:0],
+        )
+        self._limit = settings.max_episode_steps or -1
         self._waiting: np.ndarray | None = None  # rows whose next step only starts an episode
 
     def reset(self) -> None:
@@ -90,30 +89,22 @@ class Batch(VectorEnv):
 
     def step(self, actions: Arrays) -> Step:
         step, simulator, waiting = self.latest, self.simulator, self._waiting
-        self.lengths += 1
         try:
             simulator.step(actions, step)
             if waiting is not None:
-                step.rewards[waiting] = step.info[waiting] = self.lengths[waiting] = 0
+                step.rewards[waiting], step.info[waiting], self.lengths[waiting] = 0, 0, -1
                 step.terminated[waiting] = step.truncated[waiting] = False
                 step.valid[waiting], self._waiting = True, None
-            check_finite(step.rewards, "reward is NaN", "reward is infinite")
-            for column, key in enumerate(simulator.info_keys):
-                check_finite(
-                    step.info[:, column], f"info {key!r} is NaN", f"info {key!r} is infinite"
-                )
-            self.layouts.observations.encode(simulator.raw_obs, step.obs, waiting)
+            if not self._is_raw:
+                self.layouts.observations.encode(simulator.raw_obs, step.obs, waiting)
             if self.layouts.masked:
                 step.obs[MASK][:] = self.layouts.actions.checked_masks(simulator.raw_masks)
+            step.endings = _score(*self._scored, self.scores, self.lengths, self._limit)
+            if step.endings < 0:
+                self._name_what_is_not_finite()
         except BadValue as problem:
             raise self._error(problem, "step") from None
-
-        self.scores += step.rewards
-        if self.settings.max_episode_steps:
-            step.truncated |= self.lengths == self.settings.max_episode_steps
-        step.finished[:], step.final_info = False, {}
-        if np.count_nonzero(step.terminated) or np.count_nonzero(step.truncated):
-            self._finish(step)
+        step.final_info = self._finish(step) if step.endings else {}
         if simulator.signal is not None:
             step.rewards[:], ends_learning = simulator.signal
             step.terminated |= ends_learning
@@ -122,19 +113,22 @@ class Batch(VectorEnv):
             step.terminated[waiting] = True  # so that no value flows through an ignored step
         return step
 
-    def _finish(self, step: Step) -> None:
-        """Score the episodes that have ended, and start the next ones."""
-        step.finished[:] = ended = step.terminated | step.truncated
-        step.died[:], step.scores[:], step.lengths[:] = step.terminated, self.scores, self.lengths
-        step.truncated[step.terminated] = False
-        rows = ended.nonzero()[0]
+    def _name_what_is_not_finite(self) -> None:
+        check_finite(self.latest.rewards, "reward is NaN", "reward is infinite")
+        for key, values in zip(self.simulator.info_keys, self.latest.info.T, strict=True):
+            check_finite(values, f"info {key!r} is NaN", f"info {key!r} is infinite")
+        check_finite(self.latest.obs[VECTOR], "observation holds NaN", "observation holds infinity")
+
+    def _finish(self, step: Step) -> dict[int, dict[str, float]]:
+        """Start new episodes where the old ones have ended. Returns their last info."""
+        rows = step.finished.nonzero()[0]
         if np.count_nonzero(step.truncated):
             for key, array in step.obs.items():
                 step.final_obs[key][rows] = array[rows]
-        step.final_info = dict(self.simulator.final_info(rows.tolist()))
-        self.episodes += ended
-        self.scores[rows], self.lengths[rows] = 0, 0
+        final_info = self.simulator.final_info(rows.tolist())
+        self.episodes += step.finished
         self._begin(rows, functools.partial(self.simulator.restart, rows.tolist()))
+        return final_info
 
     def _begin(self, rows: np.ndarray, start: Callable[[SeedOf], bool | None]) -> None:
         step, simulator = self.latest, self.simulator
@@ -156,8 +150,9 @@ class Batch(VectorEnv):
 
     def _error(self, problem: BadValue, method: str) -> EnvError:
         row, cure = problem.row, problem.cure or f"Correct what its {method} returns."
+        length = self.lengths[row] + (method == "step")
         return EnvError(
-            f"Environment {self.first + row}, step {self.lengths[row]} of its episode "
+            f"Environment {self.first + row}, step {length} of its episode "
             f"{self.episodes[row]}: {problem}. {cure}"
         )
 
@@ -176,3 +171,23 @@ class Batch(VectorEnv):
 
     def close(self) -> None:
         self.simulator.close()
+
+
+@kernel
+def _score(
+    outcome: Array, info: Array, obs: Array, scores: Array, lengths: Array, limit: int
+) -> int:
+    """Count a step in every open episode. Returns how many end, or -1 if a number is not finite."""
+    rewards = outcome["rewards"]
+    if not (np.isfinite(rewards).all() and np.isfinite(info).all() and np.isfinite(obs).all()):
+        return -1
+    endings = 0
+    for row, step in enumerate(outcome):
+        step["scores"], step["lengths"] = scores[row] + step["rewards"], lengths[row] + 1
+        step["died"] = step["terminated"]
+        step["truncated"] = not step["died"] and (step["truncated"] or step["lengths"] == limit)
+        step["finished"] = step["died"] or step["truncated"]
+        scores[row] = 0 if step["finished"] else step["scores"]
+        lengths[row] = 0 if step["finished"] else step["lengths"]
+        endings += step["finished"]
+    return endings

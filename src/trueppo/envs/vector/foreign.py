@@ -9,10 +9,10 @@ import numpy as np
 from gymnasium.vector import AutoresetMode
 
 from trueppo.envs import gymnasium_api as api
-from trueppo.envs.contract import MASK_NAME, Step
+from trueppo.envs.contract import MASK_NAME, Layouts, Step
 from trueppo.envs.settings import EnvSettings
 from trueppo.envs.spaces.observations import Arrays, BadValue
-from trueppo.envs.vector.batch import SeedOf, Simulator, layouts_of
+from trueppo.envs.vector.batch import SeedOf, Simulator
 from trueppo.errors import ConfigError
 
 _LISTS = (gym.vector.SyncVectorEnv, gym.vector.AsyncVectorEnv)
@@ -26,7 +26,7 @@ class ForeignVector(Simulator):
                 "Set them where you build it, and turn them off here."
             )
         spaces = vector.single_observation_space, vector.single_action_space
-        super().__init__(vector.num_envs, layouts_of(spaces, settings, False), settings)
+        super().__init__(vector.num_envs, Layouts.of(*spaces, settings, False), settings)
         self._vector, self._is_list = vector, isinstance(vector.unwrapped, _LISTS)
         # Gymnasium's two lists share one metadata dict between instances, so their attribute wins.
         declared = vector.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)

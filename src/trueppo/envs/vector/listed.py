@@ -8,11 +8,11 @@ import gymnasium as gym
 import numpy as np
 
 from trueppo.envs import gymnasium_api as api
-from trueppo.envs.contract import MASK_NAME, PreparedEnv, Step
+from trueppo.envs.contract import MASK_NAME, Layouts, PreparedEnv, Step
 from trueppo.envs.settings import EnvSettings
 from trueppo.envs.spaces import tree
 from trueppo.envs.spaces.observations import Arrays, BadValue
-from trueppo.envs.vector.batch import SeedOf, Simulator, layouts_of
+from trueppo.envs.vector.batch import SeedOf, Simulator
 from trueppo.errors import ConfigError, Error, suggest
 
 Factory = Callable[[], gym.Env[Any, Any]]
@@ -33,7 +33,7 @@ class EnvList(Simulator):
                 (first.observation_space, first.action_space),
                 isinstance(first, PreparedEnv),
             )
-            super().__init__(count, layouts_of(spaces, settings, is_prepared), settings)
+            super().__init__(count, Layouts.of(*spaces, settings, is_prepared), settings)
             on_failure.pop_all()
         self.has_time_limit = api.has_time_limit(first)
         self.signal = (np.zeros(count), np.zeros(count, bool)) if is_prepared else None
@@ -80,7 +80,8 @@ class EnvList(Simulator):
             for row, action in enumerate(self.layouts.actions.decode(actions)):
                 obs, reward, terminated, truncated, info = api.step(self.envs[row], action)
                 copy_obs(obs, self.raw_obs, row)
-                out.rewards[row], self._infos[row] = api.as_number(reward), info
+                out.rewards[row] = reward if isinstance(reward, float) else api.as_number(reward)
+                self._infos[row] = info
                 out.terminated[row], out.truncated[row] = bool(terminated), bool(truncated)
                 if (masked or info) and not (terminated or truncated):
                     self._copy_mask(obs, info, row)

@@ -31,7 +31,11 @@ class ReplayableBatch(Batch):
         self._envs, self._has_hooks = simulator.envs, _has_hooks(simulator.envs[0])
         self._records = settings.replay_on_resume and not self._has_hooks
         # The actions of recent steps, as far back as an open episode reaches.
-        self._actions: collections.deque[tuple[bytes, bytes]] = collections.deque()
+        self._actions: collections.deque[bytes] = collections.deque()
+        shapes = self.layouts.actions.shapes().items()
+        self._one_step = np.dtype(
+            [(k, dtype, (self.num_envs, *shape)) for k, (shape, dtype) in shapes]
+        )
         self._trim_at = 0
         self._changes: list[list[Change]] = [[] for _ in self._envs]
 
@@ -42,7 +46,7 @@ class ReplayableBatch(Batch):
                 for _ in range(len(self._actions) - needed):
                     self._actions.popleft()
                 self._trim_at = len(self._actions) + 1024
-            self._actions.append((actions[DISCRETE].tobytes(), actions[CONTINUOUS].tobytes()))
+            self._actions.append(actions[DISCRETE].tobytes() + actions[CONTINUOUS].tobytes())
         return super().step(actions)
 
     def reach(self, method: str, name: str, /, *args: Any, **kwargs: Any) -> list[Any]:
@@ -56,13 +60,10 @@ class ReplayableBatch(Batch):
         return results
 
     def state_dict(self) -> list[State]:
-        recorded, count = {}, len(self._actions)
-        for i, (key, (shape, dtype)) in enumerate(self.layouts.actions.shapes().items()):
-            data = b"".join(step[i] for step in self._actions)
-            recorded[key] = np.frombuffer(data, dtype).reshape(count, self.num_envs, *shape)
+        recorded = np.frombuffer(b"".join(self._actions), self._one_step)
         return [self._saved(row, recorded) for row in range(self.num_envs)]
 
-    def _saved(self, row: int, recorded: Arrays) -> State:
+    def _saved(self, row: int, recorded: np.ndarray) -> State:
         env, length = self._envs[row], int(self.lengths[row])
         state: State = {
             "episode": self.episodes[row],
@@ -81,22 +82,21 @@ class ReplayableBatch(Batch):
             return state | {"obstacle": _TURNED_OFF}
         if length > LONGEST_REPLAY:
             return state | {"obstacle": f"its episode is longer than {LONGEST_REPLAY:,} steps"}
-        return state | {"actions": {k: v[len(v) - length :, row] for k, v in recorded.items()}}
+        return state | {
+            "actions": {
+                k: recorded[k][len(recorded) - length :, row] for k in (DISCRETE, CONTINUOUS)
+            }
+        }
 
     def load_state_dict(self, states: list[State], obstacle: str | None) -> dict[int, str]:
         if not (self._records or self._has_hooks):
             obstacle = _TURNED_OFF
         reasons = [self._restore(row, state, obstacle) for row, state in enumerate(states)]
-        count = int(self.lengths.max()) if self._records else 0
-        recorded = {
-            key: np.zeros((count, self.num_envs, *shape), dtype)
-            for key, (shape, dtype) in self.layouts.actions.shapes().items()
-        }
+        recorded = np.zeros(self.lengths.max() if self._records else 0, self._one_step)
         for row in np.flatnonzero(self.lengths) if self._records else ():
             for key, actions in states[row]["actions"].items():
-                recorded[key][count - len(actions) :, row] = actions
-        pairs = zip(recorded[DISCRETE], recorded[CONTINUOUS], strict=True)
-        self._actions = collections.deque((d.tobytes(), c.tobytes()) for d, c in pairs)
+                recorded[key][-len(actions) :, row] = actions
+        self._actions = collections.deque(step.tobytes() for step in recorded)
         return {self.first + row: reason for row, reason in enumerate(reasons) if reason}
 
     def _restore(self, row: int, state: State, obstacle: str | None) -> str | None:

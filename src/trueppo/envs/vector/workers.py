@@ -3,9 +3,12 @@
 import contextlib
 import functools
 import itertools
+import math
+import mmap
 import os
 import pickle
 import signal
+import tempfile
 import traceback
 from typing import Any
 
@@ -16,10 +19,8 @@ from trueppo.envs.contract import Layouts, Step, VectorEnv
 from trueppo.envs.settings import EnvSettings
 from trueppo.envs.spaces import tree
 from trueppo.envs.spaces.observations import Arrays
-from trueppo.envs.vector.batch import layouts_of
 from trueppo.envs.vector.listed import EnvList, Factory
 from trueppo.envs.vector.replay import ReplayableBatch
-from trueppo.envs.vector.shared import SharedAllocator, anonymous_file
 from trueppo.errors import ConfigError, Error, RunError
 from trueppo.system import machine
 from trueppo.system.children import Child
@@ -27,6 +28,31 @@ from trueppo.system.storage import State
 
 _START_TIMEOUT_S = 120.0
 _STEP = _NO_NEWS = b""  # the request and the usual reply of a step, which skip pickling
+
+
+def anonymous_file() -> int:
+    """A file with no name, so that it cannot outlive the processes that hold it."""
+    if hasattr(os, "memfd_create"):
+        return os.memfd_create("trueppo")
+    with tempfile.TemporaryFile() as file:
+        return os.dup(file.fileno())
+
+
+class SharedAllocator:
+    """Processes that ask for the same arrays in the same order get the same memory."""
+
+    def __init__(self, descriptor: int) -> None:
+        self._descriptor = descriptor
+        self._offset = 0
+
+    def __call__(self, shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+        page = mmap.ALLOCATIONGRANULARITY
+        size = (math.prod(shape) * np.dtype(dtype).itemsize // page + 1) * page
+        # Writing the spare last byte grows the file. Truncating could shrink it under another.
+        os.pwrite(self._descriptor, b"\0", self._offset + size - 1)
+        memory = mmap.mmap(self._descriptor, size, offset=self._offset)
+        self._offset += size
+        return np.ndarray(shape, dtype, buffer=memory)
 
 
 class WorkerCrash(RuntimeError):
@@ -107,7 +133,7 @@ class WorkerEnvs(VectorEnv):
                 raise ConfigError("The workers' environments differ in their spaces. Match them.")
             (observed, acted), stacked, self.has_time_limit = replies[0]
             spaces = tree.from_json(observed), tree.from_json(acted)
-            self.layouts = layouts_of(spaces, settings, stacked)
+            self.layouts = Layouts.of(*spaces, settings, stacked)
             self.latest, self._actions = _shared(self.layouts, settings, memory)
         except BaseException:
             self.close()
@@ -160,6 +186,7 @@ class WorkerEnvs(VectorEnv):
         self.latest.final_info = {
             share[row]: info for share, infos in replies for row, info in infos.items()
         }
+        self.latest.endings = int(self.latest.finished.sum())
         return self.latest
 
     def reach(self, method: str, name: str, /, *args: Any, **kwargs: Any) -> list[Any]:

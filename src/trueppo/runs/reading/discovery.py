@@ -8,9 +8,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from trueppo.errors import FileError
-from trueppo.runs import manifest
+from trueppo.runs import folder
 from trueppo.runs.reading import readers
-from trueppo.runs.reading.results import Result
+from trueppo.runs.reading.readers import Result
 from trueppo.system import tables
 
 log = logging.getLogger(__name__)
@@ -27,13 +27,13 @@ def find_results(paths: Sequence[Path]) -> list[Result]:
             raise FileError(f"There is nothing at {path}. Check the path.")
         if not roots.keys().isdisjoint(root.parents):
             continue
-        found = list(_in_folder(path) if path.is_dir() else _in_file(path))
-        if not found:
+        of_path = list(_in_folder(path) if path.is_dir() else _in_file(path))
+        if not of_path:
             raise FileError(
                 f"{path} holds no results. Name an experiment, a run folder, a folder of "
                 "progress.csv, monitor.csv or CleanRL logs, or a table of scores."
             )
-        for result in found:
+        for result in of_path:
             if results.setdefault(result.name, result) is not result:
                 raise FileError(
                     f"Trial {result.name} appears twice, the second time in {path}. Rename one "
@@ -53,14 +53,14 @@ def _in_file(path: Path) -> list[Result]:
 
 
 def _in_folder(path: Path) -> Iterator[Result]:
-    found = []
+    of_path = []
     for place, folders, names in os.walk(path):
         folders[:] = sorted(name for name in folders if not name.startswith("."))
-        found += _of_one_place([Path(place, name) for name in sorted(names) if name[0] != "."])
-    yield from found
-    known = {result.name for result in found}
-    for name in manifest.read(path):
-        failed = (path / name / manifest.ERROR).exists()
+        of_path += _of_one_place([Path(place, name) for name in sorted(names) if name[0] != "."])
+    yield from of_path
+    known = {result.name for result in of_path}
+    for name in folder.read_manifest(path):
+        failed = (path / name / folder.ERROR).exists()
         method, env, trial = name.split("/")
         planned = Result(method, env, trial, status="failed" if failed else "missing")
         if planned.name not in known:

@@ -1,12 +1,18 @@
-"""What the rules know of a run."""
+"""What diagnosis knows of a run, and how that is read from its folder."""
 
+import contextlib
 import dataclasses
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from trueppo.config import Config
+from trueppo.errors import FileError
+from trueppo.runs import folder
+from trueppo.system import tables
 
 Columns = Mapping[str, np.ndarray]
 
@@ -93,3 +99,56 @@ class Thinned:
     def columns(self) -> Columns:
         table = np.array(self._rows, np.float64).reshape(-1, len(self._names))
         return dict(zip(self._names, table.T, strict=True))
+
+
+def read_progress(path: Path) -> Columns:
+    """In the order of its steps. A long one is thinned."""
+    optional = ["elapsed_s", *PROGRESS[2:]]
+    columns = _read(path, PROGRESS[:2], optional, ROWS["progress"])
+    if (np.diff(columns["global_step"]) < 0).any() or np.isnan(columns["mean_reward"][-1:]).any():
+        columns = _read(path, PROGRESS[:2], optional, None)  # a sample might miss the last score
+    return _in_order(path, columns)
+
+
+def of_run(path: Path, info: dict[str, Any], progress: Columns) -> History:
+    """One of our own run folders, whose `info.json` and `progress.csv` have been read."""
+    env, config = folder.read_config(path)
+    logs = {}
+    for name, names in (("episodes", EPISODES), ("vitals", VITALS)):
+        if (file := path / f"{name}.csv").exists() and file.stat().st_size:
+            needed = names[: 2 if name == "episodes" else 1]
+            columns = _read(file, needed, names[len(needed) :], ROWS[name], FIRST_EPISODES)
+            logs[name] = _in_order(file, columns)
+    said = str(info.get("error") or "").strip().splitlines() or ["no reason is recorded."]
+    return History(
+        env,
+        progress,
+        logs.get("episodes", {}),
+        logs.get("vitals", {}),
+        config,
+        precision=str(info.get("precision")),
+        from_scratch=not info.get("init_from"),
+        error=said[-1] if info.get("status") == "failed" else None,
+    )
+
+
+def _read(
+    path: Path,
+    needed: Collection[str],
+    optional: Collection[str],
+    at_most: int | None,
+    first: int = 1,
+) -> dict[str, np.ndarray]:
+    columns = {}
+    for name, cells in tables.read_columns(path, needed, optional, at_most, first).items():
+        # A measure that overflowed must not hide the scores beside it.
+        with contextlib.suppress(*[] if name in needed else [FileError]):
+            columns[name] = tables.numbers(path, name, cells)
+    return columns
+
+
+def _in_order(path: Path, columns: dict[str, np.ndarray]) -> Columns:
+    if np.isnan(columns["global_step"]).any():
+        raise FileError(f"{path} has a row with no global_step. Fill it in, or delete the row.")
+    order = np.argsort(columns["global_step"], kind="stable")
+    return {name: values[order] for name, values in columns.items()}

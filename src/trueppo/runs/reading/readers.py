@@ -1,6 +1,7 @@
-"""One reader for each kind of log."""
+"""A trial's result, whoever produced it, and one reader for each kind of log."""
 
 import contextlib
+import dataclasses
 import json
 import logging
 import math
@@ -8,26 +9,77 @@ import re
 import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from trueppo.envs.atari import games
 from trueppo.errors import Error, FileError
-from trueppo.runs import folder, manifest
-from trueppo.runs.reading import own
-from trueppo.runs.reading.history import History
-from trueppo.runs.reading.results import CURVE_POINTS, Curve, Result
+from trueppo.runs import folder
+from trueppo.runs.reading import history
+from trueppo.runs.reading.history import FIRST_EPISODES, ROWS, Columns, History
 from trueppo.system import storage, tables
+
+CURVE_POINTS = 200
+_RECENT_SCORES = 100
+
+
+@dataclasses.dataclass(frozen=True)
+class Curve:
+    """The mean of the last 100 scores along a run, thinned."""
+
+    steps: np.ndarray
+    scores: np.ndarray
+    seconds: np.ndarray | None
+    episodes: Columns = dataclasses.field(default_factory=dict)  # thinned, where a log has them
+
+    @classmethod
+    def of_episodes(cls, steps: np.ndarray, scores: np.ndarray, seconds: np.ndarray) -> Self:
+        ends = np.unique(np.linspace(1, len(scores), min(CURVE_POINTS, len(scores))).astype(int))
+        means = [scores[max(0, end - _RECENT_SCORES) : end].mean() for end in ends]
+        shown = np.arange(len(scores))
+        shown = shown[
+            (shown < FIRST_EPISODES) | (shown % max(1, len(shown) // ROWS["episodes"]) == 0)
+        ]
+        episodes = {"global_step": steps[shown], "score": scores[shown]}
+        return cls(steps[ends - 1], np.array(means), seconds[ends - 1], episodes)
+
+
+@dataclasses.dataclass
+class Result:
+    method: str
+    env: str
+    trial: str
+    score: float = math.nan  # the curve's last point, where there is a curve
+    steps: int | None = None
+    curve: Curve | None = None
+    status: str | None = None  # None where the files do not say
+    frame_skip: int = 1
+    history: History | None = None  # where there is a curve
+
+    def __post_init__(self) -> None:
+        if game := games.benchmark_game(self.env):
+            self.env, self.frame_skip = game, 4
+        if self.curve is not None and len(self.curve.steps):
+            self.score = float(self.curve.scores[-1])
+            self.steps = self.steps or int(self.curve.steps[-1])
+            progress = {"global_step": self.curve.steps, "mean_reward": self.curve.scores}
+            self.history = History(self.env, progress, self.curve.episodes)
+
+    @property
+    def name(self) -> str:
+        return f"{self.method}/{self.env}/{self.trial}"
+
 
 log = logging.getLogger(__name__)
 
+_STATUSES = ("running", "paused", "done", "failed")
 _CLEANRL_TAGS = ("charts/episodic_return", "charts/episode_reward")
 
 
 def read_progress(path: Path) -> Result:
     """`<method>/<env>/<id>/progress.csv`, ours or anyone's, with or without `info.json`."""
-    columns = own.read_progress(path)
+    columns = history.read_progress(path)
     steps, scores = columns["global_step"], columns["mean_reward"]
     known = np.flatnonzero(~np.isnan(scores))
     known = known[
@@ -37,27 +89,24 @@ def read_progress(path: Path) -> Result:
     if seconds is not None and np.isnan(seconds).any():
         seconds = None
 
-    info, (method, env, trial) = own.read_any_info(path.parent), _names(path.parent)
+    info, (method, env, trial) = folder.read_info(path.parent, anyones=True), _names(path.parent)
     full = str(info.get("env", env)) if "format_version" in info else env
     if not _is_folder_of(env, full):  # a single run, in no experiment
         method, env, trial = "ppo", full.rpartition(":")[2].strip("<>"), f"{env}/{trial}"
     curve = Curve(steps[known], scores[known], seconds)
     result = Result(method, env, trial, steps=int(steps.max(initial=0)), curve=curve)
     result.status = info["status"] if info.get("status") in _STATUSES else None
-    if result.status != "done" and (path.parent / manifest.ERROR).exists():
+    if result.status != "done" and (path.parent / folder.ERROR).exists():
         result.status = "failed"
     result.history = History(result.env, columns)
     if "format_version" in info and (path.parent / folder.CONFIG).exists():
         try:
-            result.history = own.of_run(path.parent, info, columns)
+            result.history = history.of_run(path.parent, info, columns)
         except Error as error:
             log.warning(f"Only the scores of {result.name} are diagnosed: {error}")
     if result.frame_skip > 1 and result.history.config is not None:
         result.frame_skip = result.history.config.frame_skip
     return result
-
-
-_STATUSES = ("running", "paused", "done", "failed")
 
 
 def _is_folder_of(name: str, env: str) -> bool:
@@ -77,9 +126,8 @@ def read_monitors(files: list[Path]) -> Result:
         header = _monitor_header(file)
         env_id = header.get("env_id") if header.get("env_id") != "None" else None
         started = header.get("t_start") if isinstance(header.get("t_start"), int | float) else 0
-        episodes.append(
-            np.stack([columns["t"] + started, columns["l"], columns["r"], columns["t"]], 1)
-        )
+        times = columns["t"]
+        episodes.append(np.stack([times + started, columns["l"], columns["r"], times], 1))
     table = np.concatenate(episodes)
     if np.isnan(table).any():
         raise FileError(f"A monitor file in {files[0].parent} has an empty cell. Delete that row.")
@@ -91,17 +139,16 @@ def read_monitors(files: list[Path]) -> Result:
         env = env_id
     # On Atari its monitor lies below the frame skip, and so counts frames.
     frames = 4 if "NoFrameskip" in env else 1
-    return Result(
-        method, env, trial, curve=Curve.of_episodes(lengths.cumsum() / frames, scores, seconds)
-    )
+    curve = Curve.of_episodes(lengths.cumsum() / frames, scores, seconds)
+    return Result(method, env, trial, curve=curve)
 
 
 def _monitor_header(file: Path) -> dict[str, Any]:
-    found = re.search(
+    match = re.search(
         r"#(\{.*\})", storage.read_text(file, tables.LIMIT_MB)[:4096].replace('""', '"')
     )
     with contextlib.suppress(ValueError):
-        return dict(json.loads(found[1])) if found else {}
+        return dict(json.loads(match[1])) if match else {}
     return {}
 
 

@@ -2,12 +2,10 @@
 
 from pathlib import Path
 
-from trueppo.envs.source import EnvSource
 from trueppo.runs import folder
 from trueppo.runs.sinks import Sink, is_due
-from trueppo.runs.sinks.csv_log import CsvLog
 from trueppo.runs.sinks.events import Events
-from trueppo.runs.sinks.tables import with_info
+from trueppo.runs.sinks.tables import CsvLog, with_info
 from trueppo.system.storage import State
 from trueppo.training.agent import Agent
 from trueppo.training.evaluation import Evaluation, evaluate_agent
@@ -17,19 +15,18 @@ _COLUMNS = ("global_step", "mean_reward", "std_reward", "mean_length")
 
 
 class Evaluations(Sink):
-    def __init__(
-        self, agent: Agent, source: EnvSource, path: Path | None, events: Events | None
-    ) -> None:
-        self._agent, self._source, self._path, self._events = agent, source, path, events
+    def __init__(self, agent: Agent, path: Path | None, events: Events | None) -> None:
+        self._agent, self._path, self._events = agent, path, events
         self._table = CsvLog(path, "evaluations", _COLUMNS)
         self._best: float | None = None
         self.latest: Evaluation | None = None
 
     def evaluate(self) -> Evaluation:
         config = self._agent.config
-        kwargs = {**config.env_kwargs, **(config.eval_env_kwargs or {})}
-        how = (config.eval_episodes, config.eval_deterministic, config.seed, kwargs)
-        self.latest = evaluate_agent(self._agent, self._source, *how)
+        options = {"deterministic": config.eval_deterministic, "env_kwargs": config.eval_env_kwargs}
+        self.latest = evaluate_agent(
+            self._agent, config.eval_episodes, env=None, seed=config.seed, **options
+        )
         return self.latest
 
     def hear(self, iteration: Iteration) -> None:

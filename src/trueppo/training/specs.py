@@ -1,18 +1,36 @@
-"""Cutting `Config`, the user's flat view, into the few settings that each package reads."""
+"""From `Config`, the user's flat view, to what each package takes: settings, code and seeds."""
 
 import copy
 import dataclasses
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, Self, TypeVar
+
+import numpy as np
 
 from trueppo.config import Config
 from trueppo.config.settings import PARTS
 from trueppo.envs.settings import EnvSettings
 from trueppo.system import usercode
 
-Settings = TypeVar("Settings")
+Spec = TypeVar("Spec")
 
 
-def select(kind: type[Settings], config: Config, **instead: Any) -> Settings:
+class Streams(NamedTuple):
+    """Independent random streams. Its place fixes a stream's numbers, so a new one goes last."""
+
+    weights: np.random.SeedSequence
+    envs: np.random.SeedSequence
+    actions: np.random.SeedSequence
+    minibatches: np.random.SeedSequence
+    evaluation_envs: np.random.SeedSequence
+    evaluation_actions: np.random.SeedSequence
+    parts: np.random.SeedSequence
+
+    @classmethod
+    def of(cls, seed: int | None) -> Self:
+        return cls(*np.random.SeedSequence(seed).spawn(len(cls._fields)))
+
+
+def select(kind: type[Spec], config: Config, **instead: Any) -> Spec:
     """A dataclass whose fields are named as settings, filled from `config` and `instead`."""
     names = (field.name for field in dataclasses.fields(kind))  # type: ignore[arg-type]
     return kind(

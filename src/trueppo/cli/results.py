@@ -1,9 +1,30 @@
-"""The result of a check or a diagnosis in the terminal."""
+"""The result of a report, a check or a diagnosis in the terminal."""
 
 from typing import Any
 
-from trueppo.analysis.wording import format_score, printable
+from rich.console import Console
+from rich.table import Column, Table
+from rich.text import Text
+
+from trueppo.analysis import wording
 from trueppo.diagnosis.findings import describe
+
+
+def show_report(summary: dict[str, Any]) -> None:
+    console = Console()
+    if not console.is_terminal:
+        console.width = 1000  # a file or a pipe has no edge to wrap at
+    for title, header, rows in wording.tables(summary).values():
+        table = Table(*(Column(name, overflow="fold") for name in header), box=None, pad_edge=False)
+        for row in rows:
+            table.add_row(*map(_plain, row))
+        console.print(Text(title, "bold"), table, "")
+    for note in summary["notes"]:
+        console.print(_plain(note))
+
+
+def _plain(text: str) -> Text:
+    return Text(wording.printable(text))  # names come from files, and markup in them must not act
 
 
 def exit_status(result: dict[str, Any]) -> int:
@@ -15,7 +36,7 @@ def show_check(result: dict[str, Any]) -> None:
     facts = [] if lines else [f"No problem found in {result['env']}."]
     if result["episodes"]:
         facts.append(
-            f"A random policy scores {format_score(result['random_score'])} "
+            f"A random policy scores {wording.format_score(result['random_score'])} "
             f"(std {result['random_score_std']:.3g}) in {result['episodes']:,} episodes."
         )
     elif result["steps"]:
@@ -32,18 +53,18 @@ def show_diagnosis(result: dict[str, Any]) -> None:
         lines = [f"No problem found: the score is {score} after {result['steps']:,} steps."]
     elif result.get("confirmations") == []:
         lines.append("No advice here is a setting, so there is nothing to confirm.")
-    for each in result.get("confirmations", ()):
-        before, after = (", ".join(map(_score, each[f"scores_{k}"])) for k in ("without", "with"))
+    for tested in result.get("confirmations", ()):
+        before, after = (", ".join(map(_score, tested[f"scores_{k}"])) for k in ("without", "with"))
         lines.append(
-            f"{each['advice']}: {each['verdict']}. Seeds {', '.join(map(str, each['seeds']))} "
+            f"{tested['advice']}: {tested['verdict']}. Seeds {str(tested['seeds'])[1:-1]} "
             f"scored {before} without it, and {after} with it."
         )
     _print(lines)
 
 
 def _score(score: float | None) -> str:
-    return "none" if score is None else format_score(score)
+    return "none" if score is None else wording.format_score(score)
 
 
 def _print(lines: list[str]) -> None:
-    print("\n".join(printable(line) for line in lines if line))
+    print("\n".join(wording.printable(line) for line in lines if line))
