@@ -13,22 +13,23 @@ import torch  # noqa: F401  (imported once, for every forked process)
 
 from benchmarks import results
 
-COLLECTOR, TRAINER, LOSSES = "training.collector", "training.trainer", "maths.losses"
-STALE = "        self._tails.clear()\n"
+COLLECTOR, ALGORITHM, FORMULAS = "training.collector", "ppo.algorithm", "maths.formulas"
+BATCH, ENGINE = "envs.vector.batch", "engines.torch.engine"
+NOISE = "        noise = draw_noise("
 MISTAKES = {  # the module, the right text, and the wrong one
-    "1 broadcast": (LOSSES, '    check_shapes("B", values=values, old_values=old_values, targets=targets)\n', ""),
-    "2 stale first observation": (COLLECTOR, STALE, STALE + "        buffers.obs[VECTOR][:] = rollout.obs[VECTOR][0]\n"),
-    "3 reward a step off": (COLLECTOR, 'results["reward"]', 'np.roll(results["reward"], 1, 0)'),
-    "4 time limit as death": (TRAINER, "deaths(config.bootstrap_time_limit)", "deaths(False)"),
-    "4 time limit from the next episode": (COLLECTOR, "buffers.final_obs", "buffers.obs"),
-    "5 last step from the wrong state": (COLLECTOR, "steps - 1, buffers.obs,", "steps - 1, {VECTOR: rollout.obs[VECTOR][-1]},"),
-    "6 the old value as target": (TRAINER, "= advantages + values", "= values"),
-    "7 a ratio of exponentials": (LOSSES, "(logp - old_logp).exp()", "logp.exp() / old_logp.exp()"),
-    "8 KL after the step": ("engines.torch_engine", "if self._on_host and stopped:\n", "if stopped:\n                    self._step(loss, epoch, step)\n"),
-    "9 unseeded": ("envs.slot", "seed=episode_seed(self.seeds, self.index, self.episode)", ""),
-    "10 clipped score": ("envs.slot", "self.score += reward", "self.score += np.sign(reward)"),
-    "11 stack across episodes": ("envs.slot", "write(obs, self.row, True)", "write(obs, self.row, False)"),
-    "12 the clipped action's logp": ("engines.torch_engine", "policy.logp(actions)", 'policy.logp({**actions, "continuous": actions["continuous"].clamp(-0.1, 0.1)})'),
+    "1 broadcast": (FORMULAS, '    check_shapes("B", values=values, old_values=old_values, targets=targets)\n', ""),
+    "2 stale first observation": (COLLECTOR, NOISE, '        step.obs["vector"][:] = room.obs["vector"][0]\n' + NOISE),
+    "3 reward a step off": (COLLECTOR, 'outcomes["rewards"].copy()', 'np.roll(outcomes["rewards"], 1, 0)'),
+    "4 time limit as death": (ALGORITHM, "if spec.bootstrap_time_limit", "if False"),
+    "4 time limit from the next episode": (COLLECTOR, "step.final_obs", "step.obs"),
+    "5 last step from the wrong state": (COLLECTOR, "(t, step.obs,", "(t, obs,"),
+    "6 the old value as target": (ALGORITHM, "= advantages + rollout.values", "= rollout.values"),
+    "7 a ratio of exponentials": (FORMULAS, "(logp - old_logp).exp()", "logp.exp() / old_logp.exp()"),
+    "8 KL after the step": (ENGINE, "if not undoable and stopped:\n", "if stopped:\n                self._step(loss, epoch, optimizer, step)\n"),
+    "9 unseeded": ("envs.gymnasium_api", "env.reset(seed=seed)", "env.reset()"),
+    "10 clipped score": (BATCH, "            step.endings = _score(", "            step.rewards[:] = np.sign(step.rewards)\n            step.endings = _score("),
+    "11 stack across episodes": (BATCH, "encode_first(simulator.raw_obs, step.obs, rows)", "encode(simulator.raw_obs, step.obs)"),
+    "12 the clipped action's logp": (ENGINE, "policy.logp(actions)", 'policy.logp({**actions, "continuous": actions["continuous"].clamp(-0.1, 0.1)})'),
 }  # fmt: skip
 
 

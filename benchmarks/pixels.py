@@ -19,9 +19,9 @@ from benchmarks import results
 from trueppo.engines.torch.engine import TorchEngine
 from trueppo.envs.atari.env import AtariEnv
 from trueppo.envs.atari.screen import Screen
+from trueppo.ppo.algorithm import Algorithm
 from trueppo.system import machine
 from trueppo.training.collector import Collector
-from trueppo.training.trainer import Trainer
 
 ITERATIONS = {"atari": 2, "atari-fast": 4}
 TIMED = [
@@ -30,7 +30,7 @@ TIMED = [
     (Screen, "small"),
     (TorchEngine, "act"),
     (Collector, "collect"),
-    (Trainer, "update"),
+    (Algorithm, "learn"),
 ]
 
 
@@ -67,7 +67,7 @@ def shares(preset: str) -> dict:
         "screen and resize": spent["_skip"] - spent["_frame"] + spent["small"],
         "copies": spent["collect"] - spent["_skip"] - spent["small"] - spent["act"],
         "acting": spent["act"],
-        "update": spent["update"],
+        "update": spent["learn"],
     }
     total = sum(parts.values())
     return {
@@ -89,7 +89,7 @@ def floor_us(run: trueppo.Run) -> dict:
     layers = run._trainer.model.network.actor.encoder.images[0].convolutions
     shape = (config.batch_size // config.num_minibatches, *game.observation_space.shape)
     images, times = torch.rand(shape).permute(0, 3, 1, 2), []
-    with run._trainer.engine.running():
+    with run._trainer.learner.engine.running():
         for _ in range(3):
             started, x = time.perf_counter(), images
             for layer in layers:
@@ -111,7 +111,7 @@ def idle(preset: str) -> dict:
         with timing(TIMED[-2:], time.perf_counter) as wall, timing(TIMED[-2:], busy) as used:
             for _ in range(ITERATIONS[preset]):
                 next(run)
-    names = {"collect": "rollout", "update": "update"}
+    names = {"collect": "rollout", "learn": "update"}
     return {names[name]: round(1 - used[name] / wall[name], 2) for name in wall}
 
 

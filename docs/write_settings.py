@@ -5,8 +5,8 @@ python docs/write_settings.py
 
 import itertools
 from pathlib import Path
-from typing import Literal, get_args, get_origin
 
+from trueppo.config.coercion import choices
 from trueppo.config.settings import SETTINGS, Config, to_stored
 
 INTRODUCTION = """# Settings
@@ -33,9 +33,8 @@ def page() -> str:
         lines += [f"## {group.capitalize()}\n", "| setting | default | |", "| --- | --- | --- |"]
         for field in fields:
             default = str(defaults.get(field.name, "off")).lower()
-            is_choice = get_origin(field.type) is Literal
-            choices = f" One of {', '.join(get_args(field.type))}." if is_choice else ""
-            lines.append(f"| `{field.name}` | `{default}` | {field.metadata['help']}{choices} |")
+            one_of = f" One of {', '.join(choices(field.type))}." if choices(field.type) else ""
+            lines.append(f"| `{field.name}` | `{default}` | {field.metadata['help']}{one_of} |")
         lines.append("")
     return "\n".join(lines)
 

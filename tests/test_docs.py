@@ -8,6 +8,12 @@ ROOT = Path(__file__).parents[1]
 PRINTS = {
     "own_environment.py": "success rate 100%",
     "own_parts.py": "with a score of [5-9]",
+    "curiosity.py": r"reached in 1[0-7]\d steps",
+    "lagrangian.py": r"heat 0\.2[0-4]",
+    "other_surrogate.py": r"score [3-5]\d\d",
+    "no_critic.py": r"score [2-5]\d\d",
+    "auxiliary_head.py": r"fell \d\d+ times",
+    "own_memory.py": "100% of the answers",
     "check_your_ppo.py": "advantages: differs.*\npolicy loss: agrees",
 }
 

@@ -226,3 +226,14 @@ def test_files_of_format_1_open_and_resume(tmp_path):
     after = rows(path / "progress.csv")
     assert len(after) == 6
     assert all(old.items() <= new.items() for old, new in zip(before, after, strict=False))
+
+
+@pytest.mark.parametrize("name", ["torch", "lstm", "atari"])
+def test_other_kinds_of_run_of_format_1_resume(name, tmp_path):
+    path = Path(shutil.copytree(FIXTURES.with_name(f"format-1-{name}"), tmp_path / "run"))
+    before = rows(path / "progress.csv")
+    assert len(trueppo.evaluate(path, episodes=1).returns) == 1
+    assert trueppo.resume(path).status == "done"
+    after = rows(path / "progress.csv")
+    assert (len(before), len(after)) == (2, 4)
+    assert all(old.items() <= new.items() for old, new in zip(before, after, strict=False))

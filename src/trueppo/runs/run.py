@@ -99,8 +99,7 @@ class PlainRun:
         self._trainer = build_trainer(envs, config, earlier_choice)
         self.envs, self.agent = EnvHandle(envs), Agent(self._trainer.model, config, source)
         self.status, self._was_done, self._stop = "running", False, StopRequest()
-        # The current row: what the trainer measured, what `log` was given, and the two together.
-        self._measured, self._logged, self._row = Row(), Row(), Row()
+        self._measured, self._row = Row(), Row()  # the latter with what `log` was given
         self._unheard: Iteration | None = None  # by the sinks that wait for the loop's body
         choice = self._trainer.learner.choice
         logger.info(
@@ -142,8 +141,7 @@ class PlainRun:
             number = value.item() if math.prod(getattr(value, "shape", [2])) == 1 else value  # type: ignore[attr-defined]
             if not isinstance(number, int | float):
                 raise ConfigError(f"run.log got {value!r:.60} as {name}. Give one number: a mean.")
-            self._logged[name] = float(number)
-        self._row |= row_with(self._measured, self._logged, "run.log")
+            self._row[name] = row_with(self._measured, {name: float(number)}, "run.log")[name]
 
     def __enter__(self) -> Self:
         if self._recorder is not None and self.status == "running":
@@ -189,7 +187,7 @@ class PlainRun:
             with self._stop if self._recorder is not None else contextlib.nullcontext():
                 if self._unheard is not None:
                     self._tell(self._unheard, after_body=True)
-                    self._unheard, self._logged, self._row = None, {}, {}
+                    self._unheard, self._row = None, {}
                 yield
         except BaseException as error:  # half an iteration must never be saved
             self.status = "paused" if isinstance(error, KeyboardInterrupt) else "failed"
@@ -205,7 +203,7 @@ class PlainRun:
         iteration = self._trainer.step()
         self._clocks.training_s += time.monotonic() - started_at
         self._measured = {**iteration.metrics, "elapsed_s": round(self._clocks.total_s, 4)}
-        self._row = row_with(self._measured, self._logged, "run.log")
+        self._row = row_with(self._measured, self._row, "run.log")
         self._unheard = dataclasses.replace(iteration, metrics=MappingProxyType(self._row))
         self._tell(self._unheard, after_body=False)
         return self._unheard
