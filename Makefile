@@ -5,7 +5,7 @@ INSTALL := $(BIN)/pip install --quiet --no-compile --constraint constraints.txt
 # Packages are compiled as they are first imported, so the result must be kept.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint pytest
+.PHONY: demo test lint pytest oldest
 
 # OPTIONS are added to the training command, as in `make demo OPTIONS=--seed=2`.
 demo: .venv/.core
@@ -25,7 +25,15 @@ lint: .venv/.dev
 pytest: .venv/.dev
 	$(BIN)/pytest --quiet --numprocesses auto --maxprocesses 8 --dist worksteal
 
+# Trains, checkpoints, resumes and exports with every lower bound of pyproject.toml.
+oldest:
+	python3.11 -m venv build/oldest
+	python3.11 benchmarks/oldest.py pins > build/oldest.txt
+	build/oldest/bin/pip install --quiet --no-compile --constraint build/oldest.txt --editable ".[all]"
+	build/oldest/bin/python benchmarks/oldest.py run
+
 $(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "trueppo needs Python 3.11 or later, and $(PYTHON) is %d.%d. Name another: make PYTHON=python3.11" % sys.version_info[:2])'
 	$(PYTHON) -m venv .venv
 
 .venv/.core: pyproject.toml constraints.txt | $(BIN)/pip

@@ -4,6 +4,7 @@ python -m benchmarks.mistakes
 """
 
 import importlib
+import inspect
 import multiprocessing
 import sys
 from pathlib import Path
@@ -48,7 +49,7 @@ def run_test(number: str, change: tuple[str, str, str] | None) -> None:
                 old = getattr(module, key)
                 members = vars(new).items() if isinstance(new, type) else []
                 for target, source in [(old, new), *((vars(old)[k], v) for k, v in members)]:
-                    if hasattr(source, "__code__") and not source.__closure__:
+                    if inspect.isfunction(source) and not source.__closure__:
                         target.__code__ = source.__code__
     words = [
         "tests/training/test_mistakes.py",

@@ -21,6 +21,11 @@ NESTED = gym.spaces.Dict(
 )
 MIXED = gym.spaces.Dict(gear=gym.spaces.MultiDiscrete([2, 3]), steer=gym.spaces.Box(2, 6, (2,)))
 HERE = "benchmarks.release_tasks"
+IS_RELEASE = not hasattr(trueppo.Config, "unit_free")
+RENAMED = {  # what it takes here to get the release's recipe
+    "default": ("default-2026", {}),
+    "spinningup": ("spinningup", {"max_episode_steps": 1000}),
+}
 TORCH, BATCHED = {"engine": "torch"}, "batched CartPole"
 TASKS = {  # the environment, the preset, the iterations, and other settings
     "default": ("Pendulum-v1", "default", 20, {}),
@@ -60,6 +65,8 @@ class Server:
     def start(self, task: str, out: str) -> int:
         """Returns the number of iterations."""
         _, preset, iterations, settings = TASKS[task]
+        if preset in RENAMED and not IS_RELEASE:
+            preset, settings = RENAMED[preset][0], settings | RENAMED[preset][1]
         config = trueppo.Config.from_preset(preset, seed=1, eval_episodes=0, **settings)
         config = config.replace(steps=iterations * config.batch_size)
         self.run = trueppo.Run(environment(task), config, out)

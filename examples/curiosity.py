@@ -1,13 +1,30 @@
-"""A curiosity bonus solves MountainCar, whose goal plain PPO does not find in time.
+"""A curiosity bonus finds a reward that chance, and so plain PPO, never does.
 
 Random network distillation (Burda et al. 2018, arXiv:1810.12894): a student network learns to
 copy a fixed, random teacher, and its error is large where the agent has rarely been.
 """
 
+import gymnasium as gym
+import numpy as np
 import torch
 from torch import nn
 
 import trueppo
+
+
+class FarCorner(gym.Env):
+    observation_space = gym.spaces.Box(0, 20, (2,))
+    action_space = gym.spaces.Discrete(4)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.place = np.zeros(2, np.float32)
+        return self.place, {}
+
+    def step(self, action):
+        self.place = np.clip(self.place + [(1, 0), (0, 1), (-1, 0), (0, -1)][action], 0, 20)
+        has_arrived = bool(self.place.min() == 20)
+        return self.place.astype(np.float32), float(has_arrived), has_arrived, False, {}
 
 
 class Curiosity:
@@ -24,8 +41,7 @@ class Curiosity:
             errors.mean().backward()
             self.optimizer.step()
         novelty = (errors / errors.mean()).detach().numpy()
-        # Each step costs 1. Less its mean, the bonus gives no reason to put off the goal.
-        return rollout.raw_rewards + 0.5 * (novelty - 1)
+        return rollout.raw_rewards + 0.01 * (novelty - 1)  # less its mean, or it pays to dawdle
 
     def state_dict(self):
         return {name: member.state_dict() for name, member in vars(self).items()}
@@ -35,9 +51,8 @@ class Curiosity:
             member.load_state_dict(state[name])
 
 
-ENV = "MountainCar-v0"
-SETTINGS = {"shape_rewards": Curiosity, "steps": 100_000}
+ENV = FarCorner
+SETTINGS = {"shape_rewards": Curiosity, "steps": 100_000, "max_episode_steps": 60}
 
 if __name__ == "__main__":
-    run = trueppo.train(ENV, seed=1, **SETTINGS)
-    print(f"the goal is reached in {-run.evaluation.mean:.0f} steps; the limit is 200")
+    print(f"{trueppo.train(ENV, seed=1, **SETTINGS).evaluation.mean:.0%} of the episodes arrive")

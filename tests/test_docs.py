@@ -8,7 +8,7 @@ ROOT = Path(__file__).parents[1]
 PRINTS = {
     "own_environment.py": "success rate 100%",
     "own_parts.py": "with a score of [5-9]",
-    "curiosity.py": r"reached in 1[0-7]\d steps",
+    "curiosity.py": "100% of the episodes",
     "lagrangian.py": r"heat 0\.2[0-4]",
     "other_surrogate.py": r"score [3-5]\d\d",
     "no_critic.py": r"score [2-5]\d\d",

@@ -12,9 +12,9 @@ from trueppo.envs.source import EnvLike, resolve
 from trueppo.errors import ConfigError
 from trueppo.experiments import plan
 from trueppo.experiments.study import Study, TrialState
-from trueppo.runs import folder
 from trueppo.training.agent import Agent, read_agent
 from trueppo.training.evaluation import Evaluation, evaluate_agent
+from trueppo.training.start import agent_file, configured, read_start
 
 __all__ = ["Agent", "Run", "evaluate", "experiment", "load", "resume", "train"]
 PathLike = str | os.PathLike[str]
@@ -25,15 +25,13 @@ def train(
     *,
     preset: str | None = None,
     out: PathLike | None = None,
-    init_from: PathLike | None = None,
+    init_from: PathLike | Agent | None = None,
     **settings: Any,
 ) -> Run:
     """Train to the end, or to `stop_at`. Without `out`, nothing is written."""
-    source = resolve(env)
-    if source.vector is not None:
-        settings["num_envs"] = source.vector.num_envs
-    config = Config.from_preset(preset or source.preset, **settings)
-    return _to_its_end(Run(env, config, out, init_from=init_from))
+    source, start = resolve(env), read_start(init_from)
+    config = configured(source, preset, settings, start)
+    return _to_its_end(Run(source, config, out, init_from=start))
 
 
 def resume(path: PathLike, *, env: EnvLike | None = None, **settings: Any) -> Run:
@@ -43,7 +41,7 @@ def resume(path: PathLike, *, env: EnvLike | None = None, **settings: Any) -> Ru
 
 def load(path: PathLike, *, encoder: Any = None, memory: Any = None) -> Agent:
     """The agent of a run folder or agent file. No code that the file names is imported."""
-    return read_agent(folder.agent_file(path), encoder=encoder, memory=memory)
+    return read_agent(agent_file(path), encoder=encoder, memory=memory)
 
 
 def evaluate(
@@ -75,7 +73,7 @@ def experiment(
     ray: str | None = None,
     preset: str | None = None,
     out: PathLike = "trials",
-    init_from: PathLike | None = None,
+    init_from: PathLike | Agent | None = None,
     **settings: Any,
 ) -> list[TrialState]:
     """Run or resume `out/<method>/<env>/<trial>`. A trial's failure is returned, not raised."""

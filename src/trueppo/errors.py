@@ -2,8 +2,9 @@
 
 import difflib
 import importlib
+import traceback
 from collections.abc import Iterable
-from types import ModuleType
+from types import ModuleType, TracebackType
 
 
 class Error(Exception):
@@ -48,6 +49,28 @@ class EnvError(RunError):
 
 class Interrupted(KeyboardInterrupt):
     """Ctrl-C or SIGTERM ended a run."""
+
+
+class reporting_exits:
+    """Around the user's code. Unreported, either of these would end a failed run as a success."""
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(
+        self, kind: object, error: BaseException | None, trace: TracebackType | None
+    ) -> None:
+        if isinstance(error, SystemExit | StopIteration):
+            place = traceback.extract_tb(trace)[-1]
+            what = (
+                f"called sys.exit({error.code!r})"
+                if isinstance(error, SystemExit)
+                else "raised StopIteration"
+            )
+            raise RunError(
+                f"The environment or a part {what} at {place.filename}:{place.lineno}. To end an "
+                "episode, return terminated. To end the run, leave its loop."
+            ) from None
 
 
 def suggest(name: str, known: Iterable[str]) -> str:

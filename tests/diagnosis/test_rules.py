@@ -13,7 +13,7 @@ from trueppo.cli.parser import parse
 from trueppo.diagnosis.findings import CODES
 from trueppo.diagnosis.training import rules
 from trueppo.runs.reading.history import History, Thinned
-from trueppo.runs.reading.readers import Curve, Result
+from trueppo.runs.reading.result import Curve, Result
 
 RISING, FLAT = [20, 150, 300, 400], [20, 20]
 PROGRESS = {

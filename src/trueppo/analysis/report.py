@@ -13,7 +13,7 @@ from trueppo.analysis.summary import Groups, counted, summarize
 from trueppo.diagnosis import published
 from trueppo.errors import ConfigError
 from trueppo.runs.reading.discovery import find_results
-from trueppo.runs.reading.readers import Result
+from trueppo.runs.reading.result import Hints, Result
 from trueppo.system import storage
 
 _POINTS = 60
@@ -21,15 +21,25 @@ _COLOURS = 8  # classes c0 to c7 of the style sheet
 PathLike = str | os.PathLike[str]
 
 
-def report(*paths: PathLike | Sequence[PathLike], html: PathLike | None = None) -> dict[str, Any]:
-    """Compare the methods under `paths`. Returns what `trueppo report --json` prints."""
+def report(
+    *paths: PathLike | Sequence[PathLike],
+    html: PathLike | None = None,
+    env_name: str | None = None,
+    step_unit: str | None = None,
+    pool: bool = False,
+) -> dict[str, Any]:
+    """Compare the methods under `paths`. Returns what `trueppo report --json` prints.
+
+    `env_name` is for logs that name no environment, and `step_unit` (steps or frames) for Atari
+    monitors. `pool` takes a method's trials as seeds even where their settings or folders differ.
+    """
     groups = ([group] if isinstance(group, str | os.PathLike) else group for group in paths)
     roots = [Path(path).expanduser() for group in groups for path in group]
     if not roots:
         raise ConfigError("There is nothing to report on. Name an experiment's folder.")
     if html and Path(html).exists() and Path(html).suffix.lower() not in (".html", ".htm"):
         raise ConfigError(f"{html} exists and is no page. Give --html a name that ends in .html.")
-    results = find_results(roots)
+    results = find_results(roots, Hints(env_name, step_unit, pool))
     summary = summarize(results)
     if html is not None:
         text = render(summary, counted(results))

@@ -11,10 +11,11 @@ from trueppo.analysis import statistics
 from trueppo.diagnosis import published
 from trueppo.diagnosis.training import rules
 from trueppo.envs.atari import games
-from trueppo.runs.reading.readers import Result
+from trueppo.runs.reading.result import Result
 
 Groups = dict[str, dict[str, list[Result]]]  # method, then environment
 _MOST_METHODS_IN_PAIRS = 8
+_NEAR_THE_LIMIT_OF_ATLANTIS = 500_000
 
 
 def counted(results: list[Result]) -> Groups:
@@ -60,7 +61,10 @@ def summarize(results: list[Result]) -> dict[str, Any]:
             for r in results
             if r.history is not None
         },
-        "notes": _notes(groups, every, shared),
+        "notes": [
+            *_notes(groups, every, shared),
+            *dict.fromkeys(note for result in results for note in result.notes),
+        ],
     }
 
 
@@ -92,10 +96,20 @@ def _method(envs: dict[str, list[Result]], normalized: list[np.ndarray] | None) 
         "scores": {env: _scores(group).tolist() for env, group in envs.items()},
         "steps": {env: _steps(group) for env, group in envs.items()},
         "published": {
-            env: published.compare(env, _steps(group), float(_scores(group).mean()))
+            env: published.compare(env, _steps(group), float(_scores(group).mean()), _is_cut(group))
             for env, group in envs.items()
         },
     }
+
+
+def _is_cut(group: list[Result]) -> bool:
+    """Without its lengths, a game of Atlantis near the most that 108,000 frames allow counts."""
+    return any(
+        r.history.cuts_games_short
+        if r.history and r.history.config and r.history.episodes
+        else r.env == "Atlantis" and r.score > _NEAR_THE_LIMIT_OF_ATLANTIS
+        for r in group
+    )
 
 
 def _pairs(normalized: dict[str, list[np.ndarray]]) -> list[tuple[str, str]]:
@@ -123,7 +137,7 @@ def _notes(groups: Groups, every: list[str], shared: list[str]) -> list[str]:
     unshared = [env for env in every if env not in shared]
     idle = [method for method, envs in groups.items() if not envs]
     notes = {
-        "A trial's score is the mean of its last 100 training episodes, or as a table gave it.": 1,
+        "A trial's score is the mean of its last 100 training episodes, or as its log gave it.": 1,
         "Atari scores are human-normalised: 0 is a random policy and 1 is a human.": atari,
         "Outside Atari, 0 is an environment's lowest score anywhere in this report, curves "
         "included, and 1 is its best trial. So these figures compare only within one report.": (

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 
 from trueppo.cli.parser import parse
-from trueppo.errors import Error
+from trueppo.errors import Error, reporting_exits
 from trueppo.system import machine
 
 
@@ -24,12 +24,19 @@ def main(argv: Sequence[str] | None = None) -> int:
                 sys.stdout.reconfigure(errors="backslashreplace")
         from trueppo.cli import commands
 
-        status: int = getattr(commands, arguments.command)(arguments)
+        with reporting_exits():
+            status: int = getattr(commands, arguments.command)(arguments)
         sys.stdout.flush()
         return status
     except Error as error:
         print(f"trueppo: {error}", file=sys.stderr)
         return error.exit_status
+    except MemoryError:
+        print(
+            "trueppo: Out of memory. Lower num_envs, rollout_steps or the network's size.",
+            file=sys.stderr,
+        )
+        return 1
     except KeyboardInterrupt as interruption:
         print(str(interruption) or "Interrupted.", file=sys.stderr)
         return 130

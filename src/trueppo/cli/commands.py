@@ -1,7 +1,6 @@
 """One function for each command. Each imports what it needs, and returns the exit status."""
 
 import contextlib
-import itertools
 import json
 import re
 import shlex
@@ -24,28 +23,31 @@ def presets(args: Namespace) -> int:
         print(preset_text(args.name), end="")
         return 0
     for name in preset_names():
-        print(f"{name:12} {preset_text(name).splitlines()[0].removeprefix('# ')}")
+        print(f"{name:13} {preset_text(name).splitlines()[0].removeprefix('# ')}")
     return 0
 
 
 def train(args: Namespace) -> int:
     from trueppo.envs.source import resolve, resolve_stored
+    from trueppo.runs.folder import claimed
+    from trueppo.training.start import configured, read_start
 
     stored_env, settings = _recipe(args)
     if not (args.env or stored_env):
         raise ConfigError("Name an environment, as in `trueppo train CartPole-v1`.")
     source = resolve(args.env) if args.env else resolve_stored(stored_env)
-    config = Config.from_preset(args.preset or source.preset, **settings)
-    fresh = (Path("runs", f"{source.short_name}-{number}") for number in itertools.count(1))
-    out = args.out or next(path for path in fresh if not path.exists())
-
-    run = trueppo.Run(source.name, config, out, init_from=args.init_from)
+    config = configured(source, args.preset, settings, start := read_start(args.init_from))
+    place = (
+        contextlib.nullcontext(args.out) if args.out else claimed(Path("runs"), source.short_name)
+    )
+    with place as out:
+        run = trueppo.Run(source, config, out, init_from=start)
     is_original = not args.config and (args.preset or source.preset) == "atari"
     return _train_to_end(run, is_original_atari=is_original and source.preset == "atari")
 
 
 def resume(args: Namespace) -> int:
-    return _train_to_end(trueppo.Run.open(args.run, env=args.env, **args.settings))
+    return _train_to_end(trueppo.Run.open(args.run, env=args.env, **_hints(args), **args.settings))
 
 
 def eval(args: Namespace) -> int:
@@ -112,7 +114,7 @@ def _variants(options: list[str]) -> dict[str, list[str]]:
 
 
 def report(args: Namespace) -> int:
-    summary = trueppo.report(*args.paths, html=args.html)
+    summary = trueppo.report(*args.paths, html=args.html, pool=args.pool, **_hints(args))
     _print_json(summary) if args.json else show_report(summary)
     return 0
 
@@ -127,9 +129,15 @@ def check(args: Namespace) -> int:
 
 def diagnose(args: Namespace) -> int:
     with contextlib.redirect_stdout(sys.stderr):
-        result = trueppo.diagnose(args.run, confirm=args.confirm, env=args.env, **args.settings)
+        result = trueppo.diagnose(
+            args.run, confirm=args.confirm, env=args.env, **_hints(args), **args.settings
+        )
     _print_json(result) if args.json else show_diagnosis(result)
     return exit_status(result)
+
+
+def _hints(args: Namespace) -> dict[str, Any]:
+    return {"env_name": args.env_name, "step_unit": args.step_unit}
 
 
 def _load(args: Namespace) -> Any:
@@ -152,7 +160,8 @@ def _train_to_end(run: "trueppo.Run", is_original_atari: bool = False) -> int:
     try:
         follow(run, is_original_atari)
     except Error as error:
-        error.args = (f"{error} To go on from the last checkpoint: {resume_command(run.path)}",)
+        if run.path.exists():
+            error.args = (f"{error} To go on from the last checkpoint: {resume_command(run.path)}",)
         raise
     if run.status == "paused":
         print(f"Paused at step {run.global_step:,}. Go on with: {resume_command(run.path)}")

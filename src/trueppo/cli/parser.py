@@ -143,10 +143,19 @@ def _experiment(parser: argparse.ArgumentParser) -> None:
 
 def _report(parser: argparse.ArgumentParser) -> None:
     """Compare methods, with intervals and beside published scores."""
-    kinds = "experiments, runs, SB3's or CleanRL's logs, or tables of scores"
+    kinds = "experiments, runs, other libraries' logs, or tables of scores"
     parser.add_argument("paths", metavar="PATH", nargs="+", help=kinds)
     parser.add_argument("--html", metavar="FILE", help="also write one self-contained page")
+    pool = "take a method's trials as seeds, even where their settings or folders differ"
+    parser.add_argument("--pool", action="store_true", help=pool)
+    _add_hints(parser)
     _add_json(parser)
+
+
+def _add_hints(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--env-name", metavar="NAME", help="for logs that name no environment")
+    unit = "what the lengths in an Atari monitor file count"
+    parser.add_argument("--step-unit", choices=("steps", "frames"), help=unit)
 
 
 def _check(parser: argparse.ArgumentParser) -> None:
@@ -163,6 +172,7 @@ def _diagnose(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--env", help="check this environment too, and use it for --confirm")
     reruns = "test the advice by short reruns; this imports the code that config.toml names"
     parser.add_argument("--confirm", action="store_true", help=reruns)
+    _add_hints(parser)
     _add_json(parser)
     _add_settings(parser, (name for name in CHANGEABLE_ON_RESUME if name != "stop_at"))
 

@@ -59,7 +59,7 @@ def show_diagnosis(result: dict[str, Any]) -> None:
             f"{tested['advice']}: {tested['verdict']}. Seeds {str(tested['seeds'])[1:-1]} "
             f"scored {before} without it, and {after} with it."
         )
-    _print(lines)
+    _print(lines + result["notes"])
 
 
 def _score(score: float | None) -> str:

@@ -12,7 +12,6 @@ from trueppo.system.storage import read_text
 _PRESETS = resources.files("trueppo") / "presets"
 # A value that TOML refuses for want of quotes, such as `steps = 10M` or `clip = off`.
 _BARE_VALUE = re.compile(r"""(\s*[\w-]+\s*)[=:]\s*([^\s"'\[{#][^"\\#]*?)\s*(#.*)?""")
-_LIMIT_MB = 1
 
 
 def preset_names() -> list[str]:
@@ -29,9 +28,9 @@ def preset_text(name: str) -> str:
     return (_PRESETS / f"{known}.toml").read_text(encoding="utf-8")
 
 
-def read_settings(path: Path) -> dict[str, Any]:
+def read_settings(path: Path, limit_mb: int = 1) -> dict[str, Any]:
     """The keys and values of a TOML file, forgiving the quotes that people leave out."""
-    text = read_text(path, _LIMIT_MB)
+    text = read_text(path, limit_mb)
     try:
         return tomllib.loads(text)
     except (tomllib.TOMLDecodeError, RecursionError):

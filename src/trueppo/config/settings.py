@@ -80,6 +80,7 @@ class Config:
 
     env_kwargs: dict[str, Any] = _env({}, "Arguments for the environment's constructor.")
     max_episode_steps: int | None = _env(None, "Time limit, replacing a registered one.", least=1)
+    episode_cap: int | None = _env(None, "Time limit, leaving any shorter one.", least=1)
     frame_stack: int = _env(1, "Recent observations that the agent sees.", least=1, most=256)
     stack_padding: Literal["repeat", "zeros"] = _env("repeat", "What fills a new frame stack.")
     image_layout: Literal["auto", "channels_first", "channels_last", "flat"] = _env(
@@ -89,6 +90,10 @@ class Config:
     ignore_keys: tuple[str, ...] = _env((), "Observation keys hidden from the whole agent.")
     scale_actions: bool = _env(False, "The policy's -1 to 1 spans a Box's bounds.")
     normalize_obs: bool = _env(False, "Standardise Box observations by running statistics.")
+    unit_free: bool = _env(False, "Read and standardise observations so that no unit can matter.")
+    obs_statistics: Literal["each_step", "each_rollout"] = _env(
+        "each_step", "When they are updated. each_rollout lets workers collect on their own."
+    )
     subtract_background: bool = _env(
         False, "Show a large uint8 image as its difference from each pixel's usual value."
     )
@@ -186,7 +191,7 @@ class Config:
 
     def __post_init__(self) -> None:
         for name in SETTINGS:
-            object.__setattr__(self, name, _checked(name, getattr(self, name)))
+            object.__setattr__(self, name, checked(name, getattr(self, name)))
         self._check_together()
 
     @classmethod
@@ -242,10 +247,25 @@ class Config:
 
 SETTINGS = {field.name: field for field in dataclasses.fields(Config)}
 _ALTERNATIVES = {"minibatch_size": "num_minibatches", "num_minibatches": "minibatch_size"}
+# What gives an agent's weights and normalisers their meaning. `init_from` inherits these.
+OF_THE_WEIGHTS = (
+    *("encoder", "hidden_sizes", "activation", "shared_encoder", "memory", "memory_size"),
+    *("distribution", "scale_actions", "full_action_space", "frame_size", "frame_stack"),
+    *("stack_padding", "image_layout", "critic_only_keys", "ignore_keys", "subtract_background"),
+    *("normalize_obs", "unit_free", "obs_clip", "normalize_reward"),
+)
+OF_THE_MACHINE = tuple(name for name, f in SETTINGS.items() if f.metadata["group"] == "machine")
+# What a run is made of. The others say where, how watchfully and with which seed it ran.
+OF_THE_RECIPE = tuple(
+    name
+    for name, f in SETTINGS.items()
+    if f.metadata["group"] not in ("run", "machine") and name != "replay_on_resume"
+)
+_LONGEST_TABLE = 4_000_000  # characters, so that a run's config.toml can always be read back
 _TABLES = ("env_kwargs", "eval_env_kwargs")
 CHANGEABLE_ON_RESUME = (
     "stop_at",
-    *(name for name, field in SETTINGS.items() if field.metadata["group"] == "machine"),
+    *OF_THE_MACHINE,
     *PARTS,
     *_TABLES,
     "replay_on_resume",
@@ -265,7 +285,7 @@ def respelt(settings: Mapping[str, Any]) -> dict[str, Any]:
 def overlay(earlier: Mapping[str, Any], later: Mapping[str, Any]) -> dict[str, Any]:
     """Merge settings, later winning, also over an earlier one that it is the alternative to."""
     later = respelt(later)
-    given = [name for name in _ALTERNATIVES if _checked(name, later.get(name)) is not None]
+    given = [name for name in _ALTERNATIVES if checked(name, later.get(name)) is not None]
     return {**earlier, **{_ALTERNATIVES[name]: None for name in given}, **later}
 
 
@@ -287,9 +307,11 @@ def to_stored(config: Config) -> dict[str, Any]:
 
 def _stored_table(table: dict[str, Any]) -> dict[str, Any] | str:
     def is_literal(value: Any) -> bool:
+        if len(repr(value)) * len(table) > _LONGEST_TABLE:
+            return False
         try:
             ast.literal_eval(repr(value))
-        except (ValueError, SyntaxError):
+        except (ValueError, SyntaxError, RecursionError):
             return isinstance(value, int | float)
         return True
 
@@ -302,7 +324,7 @@ def _stored_table(table: dict[str, Any]) -> dict[str, Any] | str:
     return repr(table)  # TOML has no None and no tuple; a Python literal has
 
 
-def _checked(name: str, given: Any) -> Any:
+def checked(name: str, given: Any) -> Any:
     field = SETTINGS[name]
     try:
         value = coerce(given, field.type)

@@ -13,11 +13,12 @@ from trueppo.config import Config
 from trueppo.diagnosis.check import examine
 from trueppo.diagnosis.findings import Finding, ranked
 from trueppo.diagnosis.training import rules
-from trueppo.envs.source import EnvLike, resolve
+from trueppo.envs.source import EnvLike, EnvSource, resolve
 from trueppo.errors import ConfigError, FileError, RunError
-from trueppo.runs import folder, reopening
+from trueppo.runs import folder
 from trueppo.runs.reading.discovery import find_results
-from trueppo.runs.reading.history import History
+from trueppo.runs.reading.result import Hints, Result
+from trueppo.system import usercode
 
 log = logging.getLogger(__name__)
 _SEEDS = 3
@@ -34,16 +35,20 @@ def diagnose(
     *,
     confirm: bool = False,
     env: EnvLike | None = None,
+    env_name: str | None = None,
+    step_unit: str | None = None,
     **handed_in: Any,
 ) -> dict[str, Any]:
     """Say why a run is not learning. Returns what `trueppo diagnose --json` prints.
 
     With `env`, that environment is checked too. `confirm` tests the advice by short reruns, and
     so imports the code that the run's `config.toml` names. Hand in what a file cannot hold, as
-    for `resume`.
+    for `resume`. `env_name` and `step_unit` are those of `report`.
     """
     path = Path(path).expanduser()
-    past = _history(path)
+    trial = _only_trial(path, Hints(env_name, step_unit))
+    if (past := trial.history) is None:
+        raise FileError(f"{path} holds no learning curve. Name a run folder, or a training log.")
     config = past.config and past.config.replace(**handed_in)
     findings = rules.apply(past)
     if env is not None:
@@ -53,8 +58,9 @@ def diagnose(
     result = {
         "env": past.env,
         "steps": past.steps,
-        "score": (past.column("mean_reward").tolist() or [None])[-1],
+        "score": None if math.isnan(trial.score) else trial.score,
         "findings": [finding.as_dict() for finding in findings],
+        "notes": trial.notes,
     }
     if confirm:
         if config is None:
@@ -64,19 +70,17 @@ def diagnose(
     return result
 
 
-def _history(path: Path) -> History:
+def _only_trial(path: Path, hints: Hints) -> Result:
     if (path / folder.INFO).is_file() and not (path / "progress.csv").exists():
         folder.read_info(path)
         raise FileError(f"{path} has no progress.csv to judge. Copy it again from where it came.")
-    results = find_results([path])
+    results = find_results([path], hints)
     if len(results) > 1:
         raise ConfigError(
             f"{path} holds {len(results):,} trials. Name the folder of one, or see the findings "
             "of all with `trueppo report`."
         )
-    if results[0].history is None:
-        raise FileError(f"{path} holds no learning curve. Name a run folder, or a training log.")
-    return results[0].history
+    return results[0]
 
 
 def _bearing_on(probed: list[Finding], of_run: list[Finding]) -> list[Finding]:
@@ -93,8 +97,12 @@ def confirm_advice(
     handed_in: Mapping[str, Any],
 ) -> list[dict[str, Any]]:
     """A verdict on each of the first findings whose advice is settings. Nothing is written."""
-    source, config = reopening.recipe(path, env, handed_in)
+    from trueppo.runs import reopening  # with torch, which a plain diagnosis can spare
+
+    source, config = reopening.stored_run(path, env, handed_in)
     start = folder.read_info(path).get("init_from")
+    if usercode.is_placeholder(start):
+        raise ConfigError(f"{path} started from an Agent that no file holds. Drop --confirm.")
     seeds = [((config.seed or 0) + k) % 2**63 for k in range(_SEEDS)]
     tested: dict[str, Finding] = {}
     for finding in findings:
@@ -109,8 +117,7 @@ def confirm_advice(
         stop_at = None if "steps" in settings else steps  # so that schedules stay as they were
         changed = config.replace(**settings, stop_at=stop_at)
         log.info(f"Rerunning {_SEEDS} seeds for {stop_at or changed.steps:,} steps {label}.")
-        env = source.factory or source.name
-        return [rerun(env, changed.replace(seed=seed), start) for seed in seeds]
+        return [rerun(source, changed.replace(seed=seed), start) for seed in seeds]
 
     without = scores("as it was", {}) if tested else []
     confirmations = []
@@ -130,7 +137,7 @@ def confirm_advice(
     return confirmations
 
 
-def rerun(env: EnvLike, config: Config, init_from: str | None = None) -> float | None:
+def rerun(env: EnvLike | EnvSource, config: Config, init_from: str | None = None) -> float | None:
     """Its `late_score`, or None if it fails."""
     from trueppo.runs.run import PlainRun  # with torch, which a plain diagnosis can spare
 

@@ -65,8 +65,11 @@ def least_expected(env: str, steps: float) -> float | None:
     return float(np.interp(steps / 2, at, scores)) if len(at) and steps / 2 >= at[0] else None
 
 
-def compare(env: str, steps: float | None, score: float) -> dict[str, Any]:
+def compare(env: str, steps: float | None, score: float, is_cut: bool = False) -> dict[str, Any]:
+    """`is_cut` says that games ended at a lower time limit than the published ones had."""
     if (span := published_range(env, steps)) is None:
         return {"verdict": "no reference at this length"}
     side = "below" if score < span["low"] else "above" if score > span["high"] else "within"
+    if is_cut and side == "below":
+        return {"verdict": "not comparable: published games could last 400,000 frames"}
     return {"verdict": f"{side} the published range", **span}

@@ -8,6 +8,7 @@ import numpy as np
 from trueppo.envs.contract import VectorEnv
 from trueppo.envs.settings import EnvSettings
 from trueppo.envs.source import EnvSource
+from trueppo.envs.spaces.layouts import require_rollout_memory
 from trueppo.envs.vector.batch import Batch
 from trueppo.envs.vector.foreign import ForeignVector
 from trueppo.envs.vector.listed import EnvList
@@ -20,6 +21,7 @@ def build_envs(
     source: EnvSource, settings: EnvSettings, seeds: np.random.SeedSequence, rendered: bool = False
 ) -> VectorEnv:
     """A vector environment, reset and ready to step."""
+    require_rollout_memory(settings.num_envs, settings.rollout_steps)
     factory = functools.partial(source.make, settings, rendered)
     envs: VectorEnv
     if source.vector is not None:

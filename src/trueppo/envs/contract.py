@@ -1,16 +1,15 @@
 """The one vector interface that training and evaluation see."""
 
 import abc
-import dataclasses
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
 
-from trueppo.envs.settings import EnvSettings
-from trueppo.envs.spaces.actions import ActionLayout
-from trueppo.envs.spaces.observations import MASK, Arrays, ObservationLayout
+from trueppo.envs.spaces.layouts import Layouts
+from trueppo.envs.spaces.observations import MASK, Arrays
+from trueppo.errors import ConfigError
 from trueppo.system.storage import State
 
 Allocate = Callable[[tuple[int, ...], Any], np.ndarray]
@@ -37,7 +36,7 @@ class Step:
         self.final_info: dict[int, dict[str, float]] = {}  # by row: the numbers in its last info
 
     @classmethod
-    def allocate(cls, envs: "Layouts", rows: int, keys: int, zeros: Allocate = np.zeros) -> "Step":
+    def allocate(cls, envs: Layouts, rows: int, keys: int, zeros: Allocate = np.zeros) -> "Step":
         shapes = {**envs.observations.shapes(), MASK: ((envs.actions.options,), bool)}
         obs, final_obs = (
             {key: zeros((rows, *shape), dtype) for key, (shape, dtype) in shapes.items()}
@@ -99,20 +98,6 @@ class Tape:
         ]
 
 
-@dataclasses.dataclass
-class Layouts:
-    """How an environment's spaces become flat arrays."""
-
-    observations: ObservationLayout
-    actions: ActionLayout
-    masked: bool = False  # known after the first reset
-
-    @classmethod
-    def of(cls, observed: Any, acted: Any, settings: EnvSettings, stacked: bool) -> "Layouts":
-        """`stacked` says that the environment stacks its own frames."""
-        return cls(ObservationLayout(observed, settings, stacked), ActionLayout(acted, settings))
-
-
 class VectorEnv(abc.ABC):
     """Environments stepped side by side. A finished one is reset in the same call."""
 
@@ -152,8 +137,16 @@ class VectorEnv(abc.ABC):
 class EnvHandle:
     """The user's way to a run's environments, wherever they are stepped."""
 
-    def __init__(self, envs: VectorEnv) -> None:
-        self.num_envs, self._reach = envs.num_envs, envs.reach
+    def __init__(self, envs: VectorEnv, is_open: Callable[[], bool]) -> None:
+        self.num_envs, self._envs, self._is_open = envs.num_envs, envs, is_open
+
+    def _reach(self, method: str, name: str, /, *args: Any, **kwargs: Any) -> list[Any]:
+        if not self._is_open():
+            raise ConfigError(
+                "The run is closed, and its environments with it. Use run.envs inside the loop, or "
+                "make a new one with run.agent.make_env()."
+            )
+        return self._envs.reach(method, name, *args, **kwargs)
 
     def call(self, name: str, *args: Any, **kwargs: Any) -> list[Any]:
         """Call a method of every environment."""

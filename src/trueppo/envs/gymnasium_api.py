@@ -9,7 +9,7 @@ import numpy as np
 
 from trueppo.envs.contract import MASK_NAME, PreparedEnv
 from trueppo.envs.spaces import tree
-from trueppo.envs.spaces.observations import BadValue
+from trueppo.envs.spaces.observations import BadValue, as_array
 from trueppo.errors import suggest
 
 FindMask = Callable[[Any, Any], Any]  # of an observation and its info
@@ -40,8 +40,8 @@ def step(env: gym.Env[Any, Any], action: Any) -> Any:
 
 
 def as_number(value: Any, name: str = "reward") -> float:
-    """An int, a NumPy scalar or an array of one, as a float."""
-    array = np.asarray(value)
+    """An int, a NumPy scalar, or an array or tensor of one, as a float."""
+    array = as_array(value)
     if array.size != 1 or array.dtype.kind not in "biuf":
         raise BadValue(f"{name} is {value!r:.60}, not one number")
     return float(array.item())

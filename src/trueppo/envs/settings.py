@@ -10,14 +10,22 @@ from trueppo.envs.atari.games import GameSettings
 class EnvSettings(GameSettings):
     env_kwargs: dict[str, Any]
     max_episode_steps: int | None
+    episode_cap: int | None
     rollout_info_keys: tuple[str, ...]
     replay_on_resume: bool
     image_layout: str
+    unit_free: bool
     critic_only_keys: tuple[str, ...]
     ignore_keys: tuple[str, ...]
     scale_actions: bool
     distribution: str
     num_envs: int
+    rollout_steps: int
     workers: int | Literal["auto"]
     threads: int | Literal["auto"]
     worker_timeout_s: float | None
+
+    @property
+    def time_limit(self) -> int | None:
+        """The one that we apply, on top of any of the environment's own."""
+        return min(filter(None, (self.max_episode_steps, self.episode_cap)), default=None)

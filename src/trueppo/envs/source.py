@@ -16,6 +16,7 @@ from trueppo.envs.atari.env import AtariEnv
 from trueppo.envs.settings import EnvSettings
 from trueppo.errors import ConfigError, install_advice, suggest
 from trueppo.system import usercode
+from trueppo.system.fingerprints import fingerprint
 
 EnvLike = str | Callable[..., Any] | gym.Env[Any, Any] | gym.vector.VectorEnv[Any, Any, Any]
 
@@ -32,6 +33,7 @@ class EnvSource:
     # The spec itself is kept, since a worker cannot see what the user's script registered.
     spec: EnvSpec | None = None
     factory: Callable[..., Any] | None = None
+    instance: Any = dataclasses.field(default=None, compare=False)  # that the factory copies
     vector: Any = None  # the user's own Gymnasium vector environment
 
     @property
@@ -49,6 +51,17 @@ class EnvSource:
         """How many steps, taken together, repay the message to a worker and back."""
         has_physics = self.entry_point.startswith(("gymnasium.envs.mujoco", "gymnasium.envs.box2d"))
         return 1 if self.game else 4 if has_physics else math.inf
+
+    def fingerprint(self) -> str:
+        """Of what its name leaves open: its code, or the arguments that it was registered with."""
+        if self.spec:
+            return fingerprint(
+                [self.spec.entry_point, self.spec.kwargs, self.spec.max_episode_steps]
+            )
+        if (made := self.instance or self.vector) is not None:
+            numbers = {k: v for k, v in vars(made.unwrapped).items() if isinstance(v, int | float)}
+            return fingerprint([made, made.unwrapped, numbers if self.instance else None])
+        return fingerprint(self.game or self.factory or usercode.import_object(self.name))
 
     def make(
         self, settings: EnvSettings, rendered: bool = False, **extra: Any
@@ -106,7 +119,9 @@ class EnvSource:
             ) from None
 
 
-def resolve(env: EnvLike) -> EnvSource:
+def resolve(env: EnvLike | EnvSource) -> EnvSource:
+    if isinstance(env, EnvSource):
+        return env
     if isinstance(env, str):
         return _resolve_name(env.strip())
     if isinstance(env, gym.vector.VectorEnv):
@@ -118,7 +133,7 @@ def resolve(env: EnvLike) -> EnvSource:
                 f"A copy of this {name.strip('<>')} would silently lose its state. Hand in its "
                 "id, or a factory such as `lambda: gym.make(...)`."
             )
-        return EnvSource(name, _file_safe(name), factory=lambda: copy.deepcopy(env))
+        return EnvSource(name, _file_safe(name), factory=lambda: copy.deepcopy(env), instance=env)
     if callable(env):
         name = usercode.placeholder(env)
         return EnvSource(name, _file_safe(name), factory=env)

@@ -10,12 +10,14 @@ from pathlib import Path
 
 from trueppo.experiments.plan import Trial
 from trueppo.experiments.trial import record_failure, run_as_child
+from trueppo.runs import folder
 from trueppo.system import machine, storage
 from trueppo.system.children import Child
 
 _OUTPUT = "output.txt"
 _POLL_S = 0.1
-_SAVING_S = 3600.0  # that a trial has to finish its iteration and save
+# How long a trial may take to finish its iteration and save. Then its last checkpoint must do.
+_AFTER_CTRL_C_S, _AS_AN_ORPHAN_S = 120.0, 10.0
 
 
 def run_locally(trials: list[Trial], out: Path, jobs: int | None) -> Iterator[set[str]]:
@@ -38,7 +40,7 @@ def run_locally(trials: list[Trial], out: Path, jobs: int | None) -> Iterator[se
             for slot, (trial, child) in list(running.items()):
                 if child.process.poll() is not None:
                     del running[slot]
-                    _record_ending(child.end(), out / trial.name)
+                    _record_ending(child, out / trial.name)
     finally:
         _pause([child for _, child in running.values()])
 
@@ -57,22 +59,30 @@ def _gpus(trials: list[Trial]) -> list[str]:
 def _start(trial: Trial, path: Path, variables: dict[str, str]) -> Child:
     with storage.writing(path):
         path.mkdir(parents=True, exist_ok=True)
+        (path / folder.ERROR).unlink(missing_ok=True)
         with (path / _OUTPUT).open("ab") as output:
             job = functools.partial(run_as_child, trial, path)
-            return Child(job, variables, grace_s=_SAVING_S, output=output)
+            return Child(job, variables, grace_s=_AS_AN_ORPHAN_S, output=output)
 
 
-def _record_ending(status: int, path: Path) -> None:
-    if status not in (0, 130):
-        output = (path / _OUTPUT).read_text(errors="replace")[-2000:]
-        record_failure(path, f"{output}Its process ended with status {status}.")
+def _record_ending(child: Child, path: Path) -> None:
+    """Only a trial that says so has ended well. One that has failed may have said why."""
+    with contextlib.suppress(EOFError, TimeoutError):
+        child.receive(timeout_s=0.1)
+        child.end()
+        return
+    status = child.end()
+    if not (path / folder.ERROR).exists():
+        output = (path / _OUTPUT).read_bytes()[-2000:].decode(errors="replace")
+        record_failure(path, f"{output}Its process ended early, with status {status}.")
 
 
 def _pause(children: list[Child]) -> None:
     """Each finishes its iteration and saves. Another Ctrl-C meanwhile ends them at once."""
+    deadline = time.monotonic() + _AFTER_CTRL_C_S
     with contextlib.ExitStack() as endings:
         for child in children:
             endings.callback(child.end)
             child.process.terminate()
         for child in children:
-            child.end(_SAVING_S)
+            child.end(max(0, deadline - time.monotonic()))

@@ -1,7 +1,6 @@
 """Trials as Ray tasks. No file system is shared: run folders travel through one actor."""
 
 import contextlib
-import dataclasses
 import logging
 import math
 import os
@@ -44,18 +43,17 @@ class Mailbox:
         return fresh
 
 
-def _task(trial: Trial, mailbox: Any, at_start: Files, initial_agent: bytes | None) -> None:
+def _task(trial: Trial, mailbox: Any, at_start: Files) -> None:
     import ray
 
     os.environ.update(machine.share(_cores(trial)))
+    if not ray.get_gpu_ids():  # some versions of Ray show such a task every GPU
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
     machine.tune_process()
     with tempfile.TemporaryDirectory() as scratch:
         path, sent = Path(scratch, "run"), None
         # On a retry, the mailbox has what the lost node had reached.
         _write(path, ray.get(mailbox.get.remote(trial.name)) or at_start)
-        if initial_agent is not None:
-            trial = dataclasses.replace(trial, init_from=Path(scratch, folder.AGENT))
-            Path(scratch, folder.AGENT).write_bytes(initial_agent)
 
         def send_if_saved() -> None:
             nonlocal sent
@@ -83,14 +81,17 @@ def run_on_ray(
         mailbox = ray.remote(Mailbox).options(num_cpus=0, scheduling_strategy=here).remote()
         task = ray.remote(max_retries=_RETRIES, max_calls=1)(_task)
         waiting, running, heard = list(trials), dict[Any, str](), set[str]()
+        placed: dict[str, dict[str, Any]] = {}
         try:
             while waiting or running:
                 while waiting and len(running) < (jobs or len(trials)):
+                    needs = _placement(ray, waiting[0], [placed[name] for name in running.values()])
+                    if needs is None:
+                        break
                     trial = waiting.pop(0)
-                    needs = _needs(trial, ray.cluster_resources())
-                    initial = trial.init_from and trial.init_from.read_bytes()
+                    placed[trial.name] = needs
                     files = _read(out / trial.name)
-                    reference = task.options(**needs).remote(trial, mailbox, files, initial)
+                    reference = task.options(**needs).remote(trial, mailbox, files)
                     running[reference] = trial.name
                 ready, _ = ray.wait(list(running), timeout=_POLL_S)
                 ended = {reference: running.pop(reference) for reference in ready}
@@ -144,11 +145,35 @@ def _cores(trial: Trial) -> int:
     return trial.config.threads if isinstance(trial.config.threads, int) else 1
 
 
-def _needs(trial: Trial, cluster: dict[str, float]) -> dict[str, float]:
-    """A trial's share of the GPUs is its share of the cores."""
-    uses_gpu = trial.config.device in ("auto", "cuda") and cluster.get("GPU")
-    share = min(1.0, _cores(trial) * cluster["GPU"] / cluster.get("CPU", 1)) if uses_gpu else 0
-    return {"num_cpus": _cores(trial), "num_gpus": math.floor(share * 100) / 100}
+def _placement(ray: Any, trial: Trial, running: list[dict[str, Any]]) -> dict[str, Any] | None:
+    """The options of a trial's task. On a node with GPUs, its share of them is that of the cores.
+
+    Where only some nodes have GPUs, a trial that could do without waits for the first free cores,
+    whichever node has them: None says that there are none yet.
+    """
+    cores, device = _cores(trial), trial.config.device
+    nodes = [(node["NodeID"], node["Resources"]) for node in ray.nodes() if node["Alive"]]
+    nodes = [(node_id, has) for node_id, has in nodes if has.get("CPU", 0) >= cores]
+    shares = {
+        node_id: math.floor(100 * min(1, cores * has.get("GPU", 0) / has["CPU"])) / 100
+        for node_id, has in nodes
+    }
+    if device == "cpu" or not any(shares.values()):
+        return {"num_cpus": cores}
+    if device != "auto" or all(shares.values()):
+        return {"num_cpus": cores, "num_gpus": min(filter(None, shares.values()))}
+    for node_id, has in sorted(nodes, key=lambda node: -shares[node[0]]):
+        on_node = (
+            o["num_cpus"]
+            for o in running
+            if getattr(o.get("scheduling_strategy"), "node_id", None) == node_id
+        )
+        if sum(on_node) + cores <= has["CPU"]:
+            there = ray.util.scheduling_strategies.NodeAffinitySchedulingStrategy(
+                node_id, soft=True
+            )
+            return {"num_cpus": cores, "num_gpus": shares[node_id], "scheduling_strategy": there}
+    return None
 
 
 def _read(path: Path) -> Files:
@@ -162,4 +187,13 @@ def _write(path: Path, files: Files) -> None:
         (path / folder.ERROR).unlink(missing_ok=True)
     with folder.starting(path):
         for name in sorted(files, key=lambda n: (n == folder.INFO, n == folder.CHECKPOINT)):
-            storage.write_atomically(path / Path(name).name, files[name])
+            write = _write_in_place if "tfevents" in name else storage.write_atomically
+            write(path / Path(name).name, files[name])
+
+
+def _write_in_place(file: Path, data: bytes) -> None:
+    """TensorBoard follows an event file that grows, and not one that is replaced."""
+    file.touch()
+    with storage.writing(file), file.open("r+b") as stream:
+        stream.write(data)
+        stream.truncate()

@@ -13,7 +13,8 @@ from trueppo.config.settings import overlay, respelt, to_stored
 from trueppo.envs.atari import games
 from trueppo.envs.source import EnvLike, EnvSource, resolve
 from trueppo.errors import ConfigError
-from trueppo.runs import folder
+from trueppo.runs import folder, recipe
+from trueppo.training.start import Start, configured
 
 SUITES = {
     "atari57": tuple(games.human_and_random()),
@@ -24,15 +25,15 @@ SUITES = {
 }
 _MOST_TRIALS = 10_000
 # These may differ between a trial's start and its resume without making it another method.
-OF_THE_MACHINE = ("device", "threads", "workers", "worker_timeout_s")
+ANYWHERE = ("device", "threads", "workers", "worker_timeout_s")
 
 
 @dataclasses.dataclass(frozen=True)
 class Trial:
     name: str  # its folder within the experiment: method/env/number
-    env: EnvLike
+    env: EnvSource  # not its name, which the trial's process may not know
     config: Config
-    init_from: Path | None
+    init_from: Start | None
 
     @property
     def total_steps(self) -> int:
@@ -45,7 +46,7 @@ def plan(
     trials: int,
     methods: Mapping[str, Mapping[str, Any]],
     preset: str | None,
-    init_from: Path | None,
+    init_from: Start | None,
 ) -> list[Trial]:
     """In every method and environment, the trials' seeds count up from `seed`, or from 1."""
     sources = _sources(envs)
@@ -56,13 +57,14 @@ def plan(
         )
     planned = []
     for (method, settings), source in itertools.product(methods.items(), sources):
-        config = Config.from_preset(preset or source.preset, **settings)
+        config = configured(source, preset, settings, init_from)
         first = 1 if config.seed is None else config.seed
         name = f"{method}/{source.short_name}"
-        _refuse_mixing(out / name, source, config, first)
+        _refuse_mixing(out / name, source, config, first, init_from)
         for k in range(trials):
-            env = source.factory or source.name
-            planned.append(Trial(f"{name}/{k + 1}", env, config.replace(seed=first + k), init_from))
+            planned.append(
+                Trial(f"{name}/{k + 1}", source, config.replace(seed=first + k), init_from)
+            )
     # Every first trial before any second one, so that an early report already covers everything.
     return sorted(planned, key=lambda trial: int(trial.name.rpartition("/")[2]))
 
@@ -109,15 +111,28 @@ def _sources(envs: Sequence[EnvLike]) -> list[EnvSource]:
     return list(by_name.values())
 
 
-def _refuse_mixing(path: Path, source: EnvSource, config: Config, first_seed: int) -> None:
-    for trial in sorted(path.glob(f"*/{folder.INFO}")):
-        number = trial.parent.name
-        env_name, stored = folder.read_config(trial.parent)
-        seed = first_seed + int(number) - 1 if number.isdecimal() else stored.seed
-        theirs = {"env": env_name, **to_stored(stored)}
-        for name, ours in {"env": source.name, **to_stored(config.replace(seed=seed))}.items():
-            if name not in OF_THE_MACHINE and ours != theirs[name]:
+def _refuse_mixing(
+    path: Path, source: EnvSource, config: Config, first_seed: int, start: Start | None
+) -> None:
+    """One method holds one recipe."""
+    trials = sorted(path.glob(f"*/{folder.INFO}"))
+    checksums = recipe.checksums(source, config) if trials else {}
+    for trial in (file.parent for file in trials):
+        (env_name, stored), info = folder.read_config(trial), folder.read_info(trial)
+        seed = first_seed + int(trial.name) - 1 if trial.name.isdecimal() else stored.seed
+        theirs = {"env": env_name, **to_stored(stored), "init_from": info.get("init_from") or "off"}
+        ours = {"env": source.name, **to_stored(config.replace(seed=seed))}
+        ours["init_from"] = start.name if start else "off"
+        for name, then in info.get("checksums", {}).items():
+            now = start and start.checksum if name == "init_from" else checksums.get(name)
+            if name == "init_from" and now == then:  # the same weights, wherever they lie now
+                ours[name] = theirs[name]
+            # Code may be mended for a trial that has not finished. Its resume records that.
+            elif now and now != then and (name == "init_from" or info.get("status") == "done"):
+                theirs[name], ours[name] = f"{theirs[name]} ({then})", f"{ours[name]} ({now})"
+        for name in ours:
+            if name not in ANYWHERE and ours[name] != theirs[name]:
                 raise ConfigError(
-                    f"{trial.parent} ran with {name} {theirs[name]}, and now it is {ours}. One "
+                    f"{trial} ran with {name} {theirs[name]}, and now it is {ours[name]}. One "
                     "method cannot hold both: give another --method or --out."
                 )

@@ -15,7 +15,7 @@ from trueppo.experiments import plan
 from trueppo.experiments.local import run_locally
 from trueppo.experiments.on_ray import run_on_ray
 from trueppo.runs import folder
-from trueppo.system import storage
+from trueppo.training.start import read_start
 
 _TAIL_BYTES = 16_384
 
@@ -38,15 +38,12 @@ class Study:
         methods: Mapping[str, Mapping[str, Any]],
         preset: str | None,
         out: str | os.PathLike[str],
-        init_from: str | os.PathLike[str] | None,
+        init_from: Any,
     ) -> None:
         self.path = Path(out).expanduser()
         if self.path.is_file() or (self.path / folder.INFO).exists():
             raise ConfigError(f"{self.path} is a file or a single run. Give --out another folder.")
-        initial = None if init_from is None else folder.agent_file(init_from).resolve()
-        if initial is not None:
-            storage.read_state(initial, "agent")
-        self.trials = plan.plan(self.path, envs, trials, methods, preset, initial)
+        self.trials = plan.plan(self.path, envs, trials, methods, preset, read_start(init_from))
 
     def run(self, jobs: int | None, ray: str | None) -> Generator[set[str], None, None]:
         """Yields the names of the running trials, often. Closing it pauses them."""

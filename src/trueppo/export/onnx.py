@@ -126,13 +126,13 @@ class AgentGraph(nn.Module):
         stacked, carried = {}, [torch.ones_like(begun)]
         for (name, frame), history in zip(frames.items(), histories, strict=True):
             *sides, size = self._fields[name].frame_shape
-            earlier = history.reshape(-1, *sides, size * (self._layout.stack - 1))
+            earlier = history.reshape(-1, *sides, size * (self._layout.stack - 1)).to(frame.dtype)
             if self._layout.repeat_padding:
                 padding = torch.cat([frame] * (self._layout.stack - 1), -1)
                 has_begun = begun.reshape(-1, *[1] * (frame.ndim - 1)) > 0
                 earlier = torch.where(has_begun, earlier, padding)
             stacked[name] = torch.cat([earlier, frame], -1)
-            carried.append(stacked[name][..., size:].flatten(1))
+            carried.append(stacked[name][..., size:].flatten(1).float())
         return stacked, carried
 
     def _network_inputs(self, frames: Tensors) -> Tensors:
@@ -145,7 +145,7 @@ class AgentGraph(nn.Module):
                 mean, std = (torch.tensor(a[:width]) for a in normalizer.mean_and_std())
                 bound = torch.tensor(np.where(active, normalizer.clip, np.inf))
                 vector = ((vector.double() - mean) / std).minimum(bound).maximum(-bound).float()
-            obs[VECTOR] = vector
+            obs[VECTOR] = vector.float()
         return obs
 
     def _decoded(self, leaf: ActionLeaf, actions: Tensors) -> Tensor:
@@ -175,4 +175,5 @@ def _encoded(field: Field, value: Tensor) -> Tensor:
         meanings = np.arange(len(entries)) - field.offsets[entries] + field.first[entries]
         flat = value.long().reshape(-1, len(field.counts))
         value = flat.index_select(1, torch.tensor(entries)) == torch.tensor(meanings)
-    return value.float().reshape(-1, *field.frame_shape)
+    value = value.double() if field.dtype == np.float64 else value.float()
+    return value.reshape(-1, *field.frame_shape)

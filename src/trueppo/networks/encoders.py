@@ -9,11 +9,11 @@ import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
-from trueppo.envs.spaces.observations import VECTOR, Field, ObservationLayout
+from trueppo.envs.spaces.observations import SMALLEST_PHOTOGRAPH, VECTOR, Field, ObservationLayout
 from trueppo.errors import ConfigError
 from trueppo.networks.images import ConvNet, Impala
 from trueppo.networks.layers import NetworkSpec, finite_or_named, initialized, mlp
-from trueppo.networks.pixels import SMALLEST_NATURE, Pixels
+from trueppo.networks.pixels import Pixels
 from trueppo.system import usercode
 
 Tensors = dict[str, Tensor]
@@ -57,7 +57,7 @@ class BuiltInEncoder(nn.Module):
 def _image_encoder(shape: tuple[int, ...], dtype: Any, spec: NetworkSpec) -> ConvNet | Impala:
     if spec.encoder == "impala":
         return Impala(shape, dtype, spec)
-    fitting = "nature" if min(shape[:2]) >= SMALLEST_NATURE else "grid"
+    fitting = "nature" if min(shape[:2]) >= SMALLEST_PHOTOGRAPH else "grid"
     kind = fitting if spec.encoder == "auto" else str(spec.encoder)
     return ConvNet(shape, dtype, kind, spec)
 
@@ -73,7 +73,7 @@ class UserEncoder(nn.Module):
         shapes = layout.shapes()
         self.scalers = nn.ModuleList(Pixels(*shapes[key], spec) for key in self._keys)
         blank = {k: torch.from_numpy(np.zeros((2, *s), dtype)) for k, (s, dtype) in shapes.items()}
-        inputs = self._inputs(blank)
+        inputs = self._inputs(blank | {VECTOR: blank[VECTOR].float()})
         self.module = _user_module(spec.encoder, _space_of(inputs)).eval()
         with torch.no_grad():
             features = self.module(inputs)

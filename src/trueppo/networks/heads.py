@@ -14,7 +14,7 @@ from torch.nn import functional
 
 from trueppo.envs.spaces.actions import CONTINUOUS, DISCRETE, ActionLayout
 from trueppo.networks.encoders import Tensors
-from trueppo.networks.layers import NetworkSpec, initialized
+from trueppo.networks.layers import NetworkSpec, initialized, require_weights
 
 MASKED_LOGIT = -1e9  # not minus infinity, whose product with a probability of 0 is NaN
 HALF_LOG_TAU = 0.5 * math.log(math.tau)
@@ -41,6 +41,7 @@ class PolicyHead(nn.Module):
         self.choices = [slice(*pair) for pair in itertools.pairwise(layout.edges.tolist())]
         is_beta = self.kind == "beta"
         outputs = layout.options + layout.continuous * (2 if is_beta else 1)
+        require_weights(inputs * outputs, "hidden_sizes, or the number of actions")
         self.linear = initialized(nn.Linear(inputs, outputs), spec, gain=0.01)
         has_std = layout.continuous and not is_beta
         log_std = torch.full((layout.continuous,), spec.log_std_init)

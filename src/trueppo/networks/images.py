@@ -7,10 +7,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from trueppo.envs.spaces.observations import SMALLEST_PHOTOGRAPH
 from trueppo.errors import ConfigError
 from trueppo.networks import patches
-from trueppo.networks.layers import NetworkSpec, initialized
-from trueppo.networks.pixels import SMALLEST_NATURE, Pixels
+from trueppo.networks.layers import NetworkSpec, initialized, require_weights
+from trueppo.networks.pixels import Pixels
 
 # Past this share of distinct blocks, `patches` saves nothing. Against bf16 it is half of this.
 _MOST_DISTINCT = 0.06
@@ -31,7 +32,9 @@ class ConvNet(nn.Module):
         height, width, channels = shape
         stack, self.size = _grid_stack(height, width) if kind == "grid" else _STACKS[kind]
         self.pixels = Pixels(shape, dtype, spec)
-        self._large = min(height, width) >= SMALLEST_NATURE
+        # `patches` reads a photograph in blocks of a stride, so kernels must be whole blocks.
+        fits = all(kernel % stride == 0 for _, kernel, stride in stack)
+        self._has_patches = fits and min(height, width) >= SMALLEST_PHOTOGRAPH
         convolutions = []
         for outputs, kernel, stride in stack:
             convolutions.append(initialized(nn.Conv2d(channels, outputs, kernel, stride), spec))
@@ -43,10 +46,11 @@ class ConvNet(nn.Module):
                 "to grid."
             )
         self.convolutions = nn.ModuleList(convolutions)
+        require_weights(height * width * channels * self.size, "the size of the image")
         self.dense = initialized(nn.Linear(height * width * channels, self.size), spec)
 
     def forward(self, images: Tensor) -> Tensor:
-        if not (images.is_cpu and images.dtype == torch.uint8 and self._large):
+        if not (images.is_cpu and images.dtype == torch.uint8 and self._has_patches):
             return self.dense_forward(images)
         centred = self.pixels.centred(images)
         most = _MOST_DISTINCT / (2 if torch.is_autocast_enabled("cpu") else 1)
@@ -121,6 +125,7 @@ class Impala(nn.Module):
             self.blocks.append(nn.MaxPool2d(3, stride=2, padding=1))
             self.blocks.extend(nn.Sequential(_Residual(outputs), _Residual(outputs)))
             height, width, channels = (height + 1) // 2, (width + 1) // 2, outputs
+        require_weights(height * width * channels * self.size, "the size of the image")
         self.dense = nn.Linear(height * width * channels, self.size)
 
     def forward(self, images: Tensor) -> Tensor:

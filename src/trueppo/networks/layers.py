@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from trueppo.errors import RunError
+from trueppo.system import machine
 
 
 @dataclasses.dataclass(frozen=True)
@@ -22,6 +23,8 @@ class NetworkSpec:
     shared_encoder: bool
     log_std_init: float
     normalize_obs: bool
+    unit_free: bool
+    obs_statistics: str
     obs_clip: float | None
     subtract_background: bool
     sign_rewards: bool
@@ -31,6 +34,7 @@ class NetworkSpec:
 
 
 Layer = TypeVar("Layer", nn.Linear, nn.Conv2d)
+_BYTES_A_WEIGHT = 40  # with its gradients, Adam's moments, and their copies in a checkpoint
 HIDDEN_GAIN = math.sqrt(2)
 
 
@@ -42,8 +46,15 @@ def initialized(layer: Layer, spec: NetworkSpec, gain: float = HIDDEN_GAIN) -> L
     return layer
 
 
+def require_weights(count: int, settings: str) -> None:
+    machine.require_memory(_BYTES_A_WEIGHT * count, f"Training {count:,} weights", settings)
+
+
 def mlp(inputs: int, spec: NetworkSpec) -> nn.Sequential:
     layers = nn.Sequential()
+    require_weights(
+        sum(map(math.prod, itertools.pairwise((inputs, *spec.hidden_sizes)))), "hidden_sizes"
+    )
     for before, after in itertools.pairwise((inputs, *spec.hidden_sizes)):
         layers.append(initialized(nn.Linear(before, after), spec))
         layers.append(nn.Tanh() if spec.activation == "tanh" else nn.ReLU())

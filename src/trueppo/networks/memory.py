@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from trueppo.errors import ConfigError
-from trueppo.networks.layers import NetworkSpec, finite_or_named
+from trueppo.networks.layers import NetworkSpec, finite_or_named, require_weights
 from trueppo.system import usercode
 
 
@@ -17,6 +17,7 @@ class Memory(nn.Module):
         self.size = spec.memory_size
         self.is_lstm = spec.memory == "lstm"
         self.width = self.size * (2 if self.is_lstm else 1)  # an LSTM's is output, then cell
+        require_weights(4 * self.size * (inputs + self.size), "memory_size")
         self.cell = (nn.LSTMCell if self.is_lstm else nn.GRUCell)(inputs, self.size)
         if spec.weight_init == "orthogonal":
             for name, parameter in self.cell.named_parameters():

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 import torch
 
-from trueppo.envs.contract import Layouts
-from trueppo.envs.spaces.observations import VECTOR, Arrays
+from trueppo.envs.spaces.layouts import Layouts
+from trueppo.envs.spaces.observations import SMALLEST_PHOTOGRAPH, VECTOR, Arrays
 from trueppo.networks.actor_critic import ActorCritic
 from trueppo.networks.layers import NetworkSpec
 from trueppo.networks.normalizers import ObservationNormalizer, RewardNormalizer
-from trueppo.networks.pixels import SMALLEST_NATURE, Pixels
+from trueppo.networks.pixels import Pixels
 from trueppo.system.storage import State
 
 _MODE_DEPENDENT = ("Dropout", "BatchNorm")
@@ -46,6 +46,8 @@ class Model:
         self.spec, self.masked = spec, layouts.masked
         self.obs_normalizer = ObservationNormalizer(observations, spec)
         self.reward_normalizer = RewardNormalizer(spec)
+        # In a first rollout the statistics follow each step, since there are none yet to hold.
+        self.holds_still = self.is_inherited = False
         with torch_seed(seed), torch_threads(1):
             self.network = ActorCritic(observations, actions, spec)
 
@@ -59,35 +61,50 @@ class Model:
             "In training mode they would move the probability ratio from 1 before any update."
         )
         notes = [*self.observations.notes, *([note] if mode_dependent else [])]
-        if self.spec.subtract_background and not any(p.subtracts for _, p in self._pixels()):
+        if self.spec.subtract_background and not any(p.subtracts for _, p in self.pixels()):
             notes.append(
                 f"subtract_background does nothing here: it needs a uint8 image of "
-                f"at least {SMALLEST_NATURE} by {SMALLEST_NATURE}."
+                f"at least {SMALLEST_PHOTOGRAPH} by {SMALLEST_PHOTOGRAPH}."
             )
         return notes
 
-    def _pixels(self) -> list[tuple[str, Pixels]]:
+    def pixels(self) -> list[tuple[str, Pixels]]:
         return [pair for t in self.network.towers() for pair in t.encoder.pixels().items()]
 
     def measure_images(self, obs: Arrays) -> None:
-        for key, pixels in self._pixels():
+        for key, pixels in self.pixels():
             pixels.measure(obs[key])
 
-    def settle_backgrounds(self, obs: Arrays) -> None:
-        """`obs` are a rollout's, [T, N, ...]."""
-        for key, pixels in self._pixels():
-            pixels.settle(obs[key].reshape(-1, *obs[key].shape[2:]))
+    def inherit(self, is_same_env: bool) -> None:
+        """The statistics are another task's. The first rollout shows which of them still fit."""
+        self.is_inherited = self.reward_normalizer.is_inherited = self.holds_still = True
+        for _, pixels in self.pixels():
+            if pixels.subtracts and not is_same_env:
+                pixels.is_settled.fill_(False)
 
-    def observe(self, obs: Arrays, valid: np.ndarray, stored: Arrays, t: int) -> Arrays:
-        """Add the valid rows to the statistics. Returns the network's inputs, stored at step t."""
+    def observe(
+        self, obs: Arrays, valid: np.ndarray, stored: Arrays, raw: np.ndarray, t: int
+    ) -> Arrays:
+        """The network's inputs, stored at step t. Valid rows join the statistics, now or later."""
         inputs = {}
         for key, array in stored.items():
             inputs[key] = out = array[t]
-            if key == VECTOR:
-                self.obs_normalizer.learn(obs[key], valid, out)
-            else:
+            if key != VECTOR:
                 out[...] = obs[key]
+            elif self.holds_still and raw.size:
+                raw[t], out[...] = obs[key], self.obs_normalizer.apply(obs[key])
+            else:
+                self.obs_normalizer.learn(obs[key], valid, out)
         return inputs
+
+    def learn_inputs(self, stored: Arrays, raw: np.ndarray, valid: np.ndarray) -> None:
+        """Update the statistics that held still during a rollout, whose arrays are [T, N, ...]."""
+        if self.holds_still:
+            vectors = raw.reshape(valid.size, raw.shape[2])
+            self.obs_normalizer.learn_all(vectors, valid.ravel(), self.is_inherited)
+        for key, pixels in self.pixels():
+            pixels.learn(stored[key].reshape(-1, *stored[key].shape[2:]), self.is_inherited)
+        self.is_inherited, self.holds_still = False, self.spec.obs_statistics == "each_rollout"
 
     def normalized(self, obs: Arrays) -> Arrays:
         """What the network reads, without adding to the statistics."""

@@ -8,8 +8,29 @@ from trueppo.envs.spaces.observations import ObservationLayout
 from trueppo.networks.layers import NetworkSpec
 from trueppo.system.jit import Array, kernel
 
-VARIANCE_EPSILON = 1e-8
 _COUNT, _MEAN, _SQUARES = range(3)  # rows of the moments; the last sums squared deviations
+_INHERITED_WEIGHT = 10_000  # samples, at most, that another task's statistics count for
+
+
+def merged(old: Array, new: Array) -> Array:
+    """The moments [3, columns] of two sets of samples together (Chan et al. 1979)."""
+    count, gap = old[_COUNT] + new[_COUNT], new[_MEAN] - old[_MEAN]
+    share = new[_COUNT] / np.maximum(count, 1)
+    squares = old[_SQUARES] + new[_SQUARES] + gap * gap * old[_COUNT] * share
+    return np.array([count, old[_MEAN] + gap * share, squares])
+
+
+def adapted(old: Array, new: Array, narrowest: float) -> Array:
+    """What is left of another task's moments, once `new` ones have shown this task.
+
+    They are dropped where this task strays over 10 of their stds, or its std is under `narrowest`
+    of theirs. The rest are given little weight.
+    """
+    old_variance, variance = (m[_SQUARES] / np.maximum(m[_COUNT], 1) for m in (old, new))
+    strays = variance + (new[_MEAN] - old[_MEAN]) ** 2 > 100 * old_variance
+    fits = ~(strays | ((variance > 0) & (variance < narrowest**2 * old_variance)))
+    weight = fits * np.minimum(1, _INHERITED_WEIGHT / np.maximum(old[_COUNT], 1))
+    return np.array([old[_COUNT] * weight, old[_MEAN] * fits, old[_SQUARES] * weight])
 
 
 class ObservationNormalizer:
@@ -19,26 +40,36 @@ class ObservationNormalizer:
         self.active = np.zeros(layout.width, bool)
         for field in layout.vectors:
             self.active[field.columns] = spec.normalize_obs and field.is_box
-        self._is_active = bool(self.active.any())
+        self.is_active = bool(self.active.any())
         self.clip = spec.obs_clip or math.inf
+        self.epsilon = 0.0 if spec.unit_free else 1e-8  # added to the variance, in the user's units
         self.moments = np.zeros((3, layout.width))
 
     def learn(self, vectors: Array, valid: Array, out: Array) -> None:
         """Add the valid rows to the statistics, and write all rows, normalised, to `out`."""
-        if self._is_active:
-            _learn(self.moments, self.active, self.clip, vectors, valid, out)
+        if self.is_active:
+            _learn(self.moments, self.active, self.clip, self.epsilon, vectors, valid, out)
         else:
             out[...] = vectors
 
     def apply(self, vectors: Array) -> Array:
-        out = np.empty_like(vectors)
+        out = np.empty(vectors.shape, np.float32)
         self.learn(vectors, np.zeros(len(vectors), bool), out)
         return out
 
+    def learn_all(self, vectors: Array, valid: Array, is_inherited: bool) -> None:
+        """Add a whole rollout [B, width] at once."""
+        if self.is_active and valid.any():
+            new = moments_of(vectors, valid) * self.active
+            # A trained agent's inputs may well be ten times narrower than all that it has seen.
+            old = adapted(self.moments, new, narrowest=0.01) if is_inherited else self.moments
+            self.moments[...] = merged(old, new)
+
     def mean_and_std(self) -> tuple[Array, Array]:
+        """A column that has never varied has an infinite std, and so reads as 0."""
         count, mean, squares = self.moments
-        std = np.sqrt(squares / np.maximum(count, 1) + VARIANCE_EPSILON)
-        return mean, np.where(count > 0, std, 1)
+        std = np.sqrt(squares / np.maximum(count, 1) + self.epsilon)
+        return mean, np.where(count > 0, np.where(std > 0, std, np.inf), 1)
 
 
 class RewardNormalizer:
@@ -51,6 +82,7 @@ class RewardNormalizer:
     def __init__(self, spec: NetworkSpec) -> None:
         self._spec = spec
         self.moments = np.zeros((3, 1))  # of the discounted return
+        self.is_inherited = False  # they describe another task, until this one has paid a reward
 
     @property
     def scale(self) -> float:
@@ -65,6 +97,11 @@ class RewardNormalizer:
             rewards = np.sign(rewards)
         if not spec.normalize_reward:
             return rewards
+        if self.is_inherited and rewards.any():
+            _learn_returns(
+                new := np.zeros((3, 1)), rewards, starts, valid, returns.copy(), spec.gamma
+            )
+            self.moments[...], self.is_inherited = adapted(self.moments, new, narrowest=0.1), False
         _learn_returns(self.moments, rewards, starts, valid, returns, spec.gamma)
         bound = spec.reward_clip or math.inf
         return np.asarray(np.clip(rewards / self.scale, -bound, bound))
@@ -81,7 +118,13 @@ def _add(moments: Array, column: int, value: float) -> None:
 
 @kernel
 def _learn(
-    moments: Array, active: Array, clip: float, vectors: Array, valid: Array, out: Array
+    moments: Array,
+    active: Array,
+    clip: float,
+    epsilon: float,
+    vectors: Array,
+    valid: Array,
+    out: Array,
 ) -> None:
     for column in range(len(active)):
         mean, std, bound = 0.0, 1.0, np.inf
@@ -91,9 +134,31 @@ def _learn(
                     _add(moments, column, vectors[row, column])
             count, mean, bound = moments[_COUNT, column], moments[_MEAN, column], clip
             if count > 0:
-                std = np.sqrt(moments[_SQUARES, column] / count + VARIANCE_EPSILON)
+                std = np.sqrt(moments[_SQUARES, column] / count + epsilon) or np.inf
         for row in range(len(vectors)):
             out[row, column] = min(max((vectors[row, column] - mean) / std, -bound), bound)
+
+
+@kernel
+def moments_of(samples: Array, valid: Array) -> Array:
+    """Of the valid rows. They are measured from the first, so that a constant has no spread."""
+    first, width = samples[valid.argmax()], samples.shape[1]
+    count, sums, squares = 0, np.zeros(width), np.zeros(width)
+    for row in range(len(samples)):
+        if valid[row]:
+            count += 1
+            for column in range(width):
+                offset = np.float64(samples[row, column]) - first[column]
+                sums[column] += offset
+                squares[column] += offset * offset
+    moments = np.empty((3, width))
+    for column in range(width):
+        moments[_COUNT, column], moments[_MEAN, column] = (
+            count,
+            first[column] + sums[column] / count,
+        )
+        moments[_SQUARES, column] = max(squares[column] - sums[column] ** 2 / count, 0)
+    return moments
 
 
 @kernel

@@ -7,11 +7,10 @@ from typing import Any, Literal, NamedTuple, Self
 import numpy as np
 from torch import Tensor
 
-from trueppo.envs.spaces.observations import MASK, Arrays
-from trueppo.errors import ConfigError
+from trueppo.envs.spaces.layouts import require_rollout_memory
+from trueppo.envs.spaces.observations import MASK, VECTOR, Arrays
 from trueppo.networks.encoders import Tensors
 from trueppo.networks.model import Model
-from trueppo.system import machine
 
 Half = Literal["both", "policy", "value"]  # of the network: what one optimiser moves
 Statistics = list[dict[str, float]]  # of each minibatch, with these names and any extra losses
@@ -55,6 +54,7 @@ class Rollout:
     """One iteration's experience. Every array starts with the axes [T, N], but for the tails."""
 
     obs: Arrays  # as the network read them, and the action mask if there is one
+    raw_vectors: np.ndarray  # obs["vector"] before normalisation, where the normaliser needs it
     actions: Arrays  # as sampled
     memory: np.ndarray  # before the step
     starts: np.ndarray  # the step is a learning episode's first
@@ -80,19 +80,15 @@ class Rollout:
         """Room for what acting stores. The other arrays are NaN until they are made."""
 
         def zeros(shape: tuple[int, ...] = (), dtype: Any = np.float32) -> np.ndarray:
-            size = steps * envs * math.prod(shape) * np.dtype(dtype).itemsize
-            if size > machine.memory_bytes():
-                raise ConfigError(
-                    f"A rollout of {envs:,} x {steps:,} steps needs over {size / 1e9:,.0f} GB, "
-                    "more than this machine has. Lower num_envs or rollout_steps."
-                )
+            require_rollout_memory(envs, steps, math.prod(shape) * np.dtype(dtype).itemsize)
             return np.zeros((steps, envs, *shape), dtype)
 
         mask = {MASK: ((model.actions.options,), bool)} if model.masked else {}
         fields: Any = dict.fromkeys(cls.__annotations__, np.broadcast_to(np.nan, (steps, envs)))
-        fields["obs"] = {
-            k: zeros(*kind) for k, kind in (model.observations.shapes() | mask).items()
-        }
+        (width,), raw_dtype = (shapes := model.observations.shapes() | mask)[VECTOR]
+        fields["raw_vectors"] = zeros((width * model.obs_normalizer.is_active,), raw_dtype)
+        shapes[VECTOR] = (width,), np.float32
+        fields["obs"] = {key: zeros(*kind) for key, kind in shapes.items()}
         fields["actions"] = {key: zeros(*kind) for key, kind in model.actions.shapes().items()}
         fields |= {
             "memory": zeros((model.network.memory_width,)),

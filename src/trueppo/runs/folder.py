@@ -1,6 +1,7 @@
 """The files of a run folder that describe it, and its checkpoints."""
 
 import contextlib
+import itertools
 import json
 import logging
 import os
@@ -15,14 +16,15 @@ import tomli_w
 from trueppo.config import Config
 from trueppo.config.files import read_settings
 from trueppo.config.settings import to_stored
-from trueppo.errors import ConfigError, FileError
+from trueppo.errors import ConfigError, FileError, RunError
 from trueppo.system import storage
 from trueppo.system.storage import State
+from trueppo.training.start import AGENT_FILE
 
 log = logging.getLogger(__name__)
 
 CONFIG, INFO, LOCK = "config.toml", "info.json", ".lock"
-AGENT, BEST = "agent.safetensors", "best.safetensors"
+AGENT, BEST = AGENT_FILE, "best.safetensors"
 CHECKPOINT, PREVIOUS = "checkpoint.safetensors", "checkpoint.previous.safetensors"
 MANIFEST = "experiment.json"  # the planned trials, so that a report can name missing ones
 ERROR = "error.txt"  # in the folder of a trial that failed
@@ -73,9 +75,38 @@ def lock(path: Path) -> filelock.BaseFileLock:
     return held
 
 
-def agent_file(path: str | os.PathLike[str]) -> Path:
-    path = Path(path).expanduser()
-    return path / AGENT if path.is_dir() else path
+class Place:
+    """A locked run folder. It is found by its absolute path, whatever the working directory."""
+
+    def __init__(self, path: Path) -> None:
+        self.path, self._identity = path.absolute(), path.stat()
+
+    def checked(self) -> Path:
+        """Its path, unless the folder has left it. Writing on would leave half a run there."""
+        if not (self.path.exists() and os.path.samestat(self.path.stat(), self._identity)):
+            raise RunError(
+                f"{self.path} was moved or deleted while its run was training. If it was moved, "
+                "its last checkpoint is whole: resume it where it is now."
+            )
+        return self.path
+
+
+@contextlib.contextmanager
+def claimed(parent: Path, name: str) -> Iterator[Path]:
+    """A new folder `name-N`, which no other process can get. It is taken back if nothing starts."""
+    made = [] if parent.exists() else [parent]
+    with storage.writing(parent):
+        for number in itertools.count(1):
+            with contextlib.suppress(FileExistsError):
+                (path := parent / f"{name}-{number}").mkdir(parents=True)
+                break
+    try:
+        yield path
+    except BaseException:
+        for empty in (path, *made):
+            with contextlib.suppress(OSError):
+                empty.rmdir()
+        raise
 
 
 def write_config(path: Path, env_name: str, config: Config) -> None:
@@ -85,7 +116,7 @@ def write_config(path: Path, env_name: str, config: Config) -> None:
 
 def read_config(path: Path) -> tuple[str, Config]:
     """The name of a run's environment, and its settings."""
-    settings = {key.lower(): value for key, value in read_settings(path / CONFIG).items()}
+    settings = {key.lower(): value for key, value in read_settings(path / CONFIG, 64).items()}
     if not isinstance(env_name := settings.pop("env", None), str):
         raise FileError(f'{path / CONFIG} names no environment. Restore its line `env = "..."`.')
     return env_name, Config().replace(**settings)
@@ -102,7 +133,7 @@ def read_info(path: Path, anyones: bool = False) -> dict[str, Any]:
             return {}
         raise FileError(f"{path} is not a run folder: it has no {INFO}. Check the path.")
     try:
-        info = json.loads(storage.read_text(path / INFO, limit_mb=1))
+        info = json.loads(storage.read_text(path / INFO, limit_mb=64))
         info = info if isinstance(info, dict) else {}
         if "format_version" in info or not anyones:
             storage.check_version(path / INFO, int(info["format_version"]))

@@ -5,7 +5,6 @@ import dataclasses
 import math
 import time
 import uuid
-from pathlib import Path
 from typing import Any
 
 from trueppo.errors import Error
@@ -15,6 +14,7 @@ from trueppo.system import machine, storage
 from trueppo.system.storage import State
 from trueppo.training.agent import Agent
 from trueppo.training.assembly import state_of
+from trueppo.training.start import Start
 from trueppo.training.trainer import Trainer
 
 
@@ -31,12 +31,13 @@ class Clocks:
 
 @dataclasses.dataclass
 class Recorder:
-    path: Path
+    place: folder.Place
     trainer: Trainer
     agent: Agent
     sinks: list[Sink]
     clocks: Clocks
     info: dict[str, Any]
+    recipe: dict[str, Any]
     latest_is_good: bool = True  # else the next checkpoint must not push out the previous one
 
     def __post_init__(self) -> None:
@@ -50,17 +51,20 @@ class Recorder:
     def save(self, status: str) -> None:
         state = {
             "run": {"training_s": self.clocks.training_s, "total_s": self.clocks.total_s},
-            "machine": fingerprint(self.trainer),
+            "recipe": self.recipe,
+            "changes": self.info["changes"],
+            "machine": machine_state(self.trainer),
             "logs": self._sync_sinks(),  # first, so that no log lags behind a checkpoint
             "trainer": state_of(self.trainer),
         }
-        folder.write_checkpoint(self.path, state, self.latest_is_good)
-        self.agent.save(self.path / folder.AGENT)
+        folder.write_checkpoint(self.place.checked(), state, self.latest_is_good)
+        self.agent.save(self.place.checked() / folder.AGENT)
         self._saved_at, self._saved_step = time.monotonic(), self.trainer.progress.global_step
         self.latest_is_good = True
         self.set_status(status)
 
     def _sync_sinks(self) -> State:
+        self.place.checked()
         return {key: value for sink in self.sinks for key, value in sink.state_dict().items()}
 
     def set_status(self, status: str, **fields: Any) -> None:
@@ -75,7 +79,7 @@ class Recorder:
             "versions": machine.versions(),
             "hardware": machine.hardware(),
         }
-        folder.write_info(self.path, self.info)
+        folder.write_info(self.place.checked(), self.info)
 
     def fail(self, status: str, error: BaseException) -> None:
         with contextlib.suppress(Error):  # the disk may be the cause
@@ -84,19 +88,21 @@ class Recorder:
             self.set_status(status, error=str(error)[-2000:])
 
 
-def new_info(env_name: str, seed: int | None, init_from: Path | None) -> dict[str, Any]:
+def new_info(recipe: dict[str, Any], start: Start | None) -> dict[str, Any]:
     return {
         "format_version": storage.FORMAT_VERSION,
         "id": uuid.uuid4().hex,
-        "env": env_name,
-        "seed": seed,
-        "init_from": init_from and str(init_from.resolve()),
+        "env": recipe["settings"]["env"],
+        "seed": recipe["settings"]["seed"],
+        "init_from": start and start.name,
+        "checksums": recipe["checksums"] | ({"init_from": start.checksum} if start else {}),
+        "changes": [],
         "status": "running",
         "eval_mean_reward": None,
     }
 
 
-def fingerprint(trainer: Trainer) -> State:
+def machine_state(trainer: Trainer) -> State:
     """What decides the last bits of a result."""
     versions = {k: v for k, v in machine.versions().items() if k not in ("trueppo", "python")}
     choice = {k: v for k, v in vars(trainer.learner.choice).items() if k != "engine_reason"}
@@ -104,7 +110,7 @@ def fingerprint(trainer: Trainer) -> State:
 
 
 def differences(then: State, trainer: Trainer) -> str | None:
-    """Why a checkpoint with the fingerprint `then` cannot go on bit for bit, if it cannot."""
-    now = fingerprint(trainer)
+    """Why a checkpoint made on the machine `then` cannot go on bit for bit, if it cannot."""
+    now = machine_state(trainer)
     changed = [f"{k} was {then[k]} and is {now[k]}" for k in now if then.get(k, now[k]) != now[k]]
     return ", ".join(changed) or None

@@ -7,10 +7,17 @@ from pathlib import Path
 from typing import Any
 
 from trueppo.config import Config
-from trueppo.config.settings import CHANGEABLE_ON_RESUME, PARTS, overlay
+from trueppo.config.settings import (
+    CHANGEABLE_ON_RESUME,
+    OF_THE_MACHINE,
+    PARTS,
+    checked,
+    respelt,
+    to_stored,
+)
 from trueppo.envs.source import EnvLike, EnvSource, resolve, resolve_stored
 from trueppo.errors import ConfigError, Error, FileError
-from trueppo.runs import folder, recorder
+from trueppo.runs import folder, recipe, recorder
 from trueppo.system import machine, usercode
 from trueppo.system.storage import State
 from trueppo.training import assembly
@@ -19,16 +26,16 @@ from trueppo.training.trainer import Trainer
 log = logging.getLogger(__name__)
 
 
-def recipe(path: Path, env: EnvLike | None, changes: Mapping[str, Any]) -> tuple[EnvSource, Config]:
+def stored_run(
+    path: Path, env: EnvLike | EnvSource | None, handed_in: Mapping[str, Any]
+) -> tuple[EnvSource, Config]:
     """A run's environment and settings, with what its files cannot hold handed in again."""
-    changes = overlay({}, {name: value for name, value in changes.items() if value is not None})
-    for name in changes.keys() - set(CHANGEABLE_ON_RESUME):
-        raise ConfigError(
-            f"{name} cannot change on resume: that would be another run. Start one from this "
-            "agent with --init-from."
-        )
-    env_name, config = folder.read_config(path)
-    config = config.replace(**changes)
+    given = respelt({name: value for name, value in handed_in.items() if value is not None})
+    env_name, stored = folder.read_config(path)
+    for name in given.keys() - set(CHANGEABLE_ON_RESUME):
+        if (new := checked(name, given[name])) != getattr(stored, name):
+            raise recipe.refusal(name, to_stored(stored)[name], new)
+    config = stored.replace(**given)
     for name in PARTS:
         if usercode.is_placeholder(getattr(config, name)):
             raise ConfigError(
@@ -40,11 +47,11 @@ def recipe(path: Path, env: EnvLike | None, changes: Mapping[str, Any]) -> tuple
 
 
 def settings_for(
-    path: Path, state: State, env: EnvLike | None, changes: dict[str, Any]
+    path: Path, state: State, env: EnvLike | EnvSource | None, changes: dict[str, Any]
 ) -> tuple[EnvSource, Config, dict[str, Any]]:
     """The environment, the settings, and what `auto` became before and can be again."""
-    source, config = recipe(path, env, changes)
-    changed = {name for name, value in overlay({}, changes).items() if value is not None}
+    source, config = stored_run(path, env, changes)
+    changed = {name for name, value in respelt(changes).items() if value is not None}
     then = state["machine"]
     possible = {
         "threads": then["threads"] <= machine.cores(),
@@ -56,7 +63,8 @@ def settings_for(
     return source, config, earlier
 
 
-def restore(trainer: Trainer, state: State, path: Path) -> None:
+def restore(trainer: Trainer, state: State, path: Path) -> list[dict[str, Any]]:
+    """Returns a change for each reason why some episodes could not go on."""
     changed = recorder.differences(state["machine"], trainer)
     if len(state["trainer"]["envs"]) != trainer.config.num_envs:
         raise _misfit(path, f"it has {len(state['trainer']['envs'])} environments")
@@ -65,12 +73,14 @@ def restore(trainer: Trainer, state: State, path: Path) -> None:
     except (KeyError, ValueError, TypeError, RuntimeError) as error:
         raise _misfit(path, str(error)) from None
     fresh = assembly.restore_episodes(trainer, state["trainer"], changed)
-    if not trainer.progress.is_finished:
-        for reason, count in collections.Counter(fresh.values()).items():
-            log.warning(
-                f"This resume is not exact: {count} of {trainer.config.num_envs} environments "
-                f"start fresh episodes, because {reason}."
-            )
+    entries, step = [], trainer.progress.global_step
+    for reason, count in collections.Counter(fresh.values()).items():
+        share = f"{count} of {trainer.config.num_envs} environments"
+        text = f"{share} start fresh episodes, because {reason}"
+        entries.append({"step": step, "name": "episodes", "from": "open", "to": text})
+        if not trainer.progress.is_finished:
+            log.warning(f"This resume is not exact: {text}.")
+    return entries
 
 
 def _misfit(path: Path, why: str) -> Error:
@@ -78,3 +88,14 @@ def _misfit(path: Path, why: str) -> Error:
         f"The checkpoint in {path} does not fit its settings or environment: {why}. Undo any "
         f"change to {folder.CONFIG}, the spaces or the encoder."
     )
+
+
+def keep_changes(path: Path, source: EnvSource, config: Config, names: set[str]) -> None:
+    """Write what has changed to config.toml, so that the next resume does not change it back.
+
+    Machine settings hold for one resume only.
+    """
+    if names := names - set(OF_THE_MACHINE):
+        env_name, stored = folder.read_config(path)
+        stored = stored.replace(**{name: getattr(config, name) for name in names - {"env"}})
+        folder.write_config(path, source.name if "env" in names else env_name, stored)

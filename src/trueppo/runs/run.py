@@ -16,21 +16,22 @@ from trueppo.config import Config
 from trueppo.envs.build import build_envs
 from trueppo.envs.contract import EnvHandle
 from trueppo.envs.source import EnvLike, EnvSource, resolve
-from trueppo.errors import ConfigError, Interrupted
-from trueppo.runs import folder, reopening
+from trueppo.errors import ConfigError, Interrupted, reporting_exits
+from trueppo.runs import folder, recipe, reopening
 from trueppo.runs.recorder import Clocks, Recorder, new_info
 from trueppo.runs.signals import StopRequest
 from trueppo.runs.sinks import Sink
 from trueppo.runs.sinks.evaluations import Evaluations
 from trueppo.runs.sinks.events import Events
 from trueppo.runs.sinks.tables import Tables
-from trueppo.system import storage
-from trueppo.training.agent import Agent, load_weights
+from trueppo.training.agent import Agent
 from trueppo.training.assembly import build_trainer
 from trueppo.training.evaluation import Evaluation
 from trueppo.training.metrics import row_with
 from trueppo.training.progress import Iteration
 from trueppo.training.specs import Streams, env_settings
+from trueppo.training.start import Start, configured, read_start
+from trueppo.training.transfer import start_from
 
 logger = logging.getLogger(__name__)
 Row = dict[str, float]
@@ -40,34 +41,40 @@ PathLike = str | os.PathLike[str]
 class PlainRun:
     """`trueppo.Run` without its live checks, which `diagnosis` adds as one more sink."""
 
+    _recorder: Recorder | None
+
     def __init__(
         self,
-        env: EnvLike,
+        env: EnvLike | EnvSource,
         config: Config | None = None,
         out: PathLike | None = None,
         *,
-        init_from: PathLike | None = None,
+        init_from: PathLike | Agent | Start | None = None,
     ) -> None:
-        source, clocks = resolve(env), Clocks()
+        source, start, clocks = resolve(env), read_start(init_from), Clocks()
         self.path = path = None if out is None else Path(out).expanduser()
         if path is not None:
             folder.refuse_overwrite(path)
-        with contextlib.ExitStack() as self._resources:
-            self._build(source, config or Config.from_preset(source.preset), {})
-            file = None if init_from is None else folder.agent_file(init_from)
-            if file is not None:
-                load_weights(self._trainer.model, storage.read_state(file, "agent"), file)
-            self._attach(new_info(source.name, self.config.seed, file), clocks)
+        with contextlib.ExitStack() as self._resources, reporting_exits():
+            config = _completed(config or configured(source, None, {}, start), source)
+            made_of = recipe.describe(source, config)
+            self._build(source, config, {})
+            if start is not None:
+                start_from(start, self._trainer.model, config, source.name)
             if path is not None:
                 self._resources.callback(folder.lock(path).release)
                 folder.refuse_overwrite(path)  # again, now that no other can write
+            self._attach(new_info(made_of, start), made_of, clocks)
+            if path is not None:
                 with folder.starting(path):
-                    folder.write_config(path, source.name, self.config)
+                    folder.write_config(path, source.name, config)
                     self._save("running")
             self._resources = self._resources.pop_all()
 
     @classmethod
-    def open(cls, path: PathLike, *, env: EnvLike | None = None, **settings: Any) -> Self:
+    def open(
+        cls, path: PathLike, *, env: EnvLike | EnvSource | None = None, **settings: Any
+    ) -> Self:
         """Go on from a run folder's checkpoint.
 
         Hand in again what a file cannot hold: `env`, `env_kwargs`, and parts such as `encoder`.
@@ -76,28 +83,42 @@ class PlainRun:
         self = cls.__new__(cls)
         self.path = path = Path(path).expanduser()
         folder.read_info(path)
-        with contextlib.ExitStack() as self._resources:
+        with contextlib.ExitStack() as self._resources, reporting_exits():
             self._resources.callback(folder.lock(path).release)
             info = folder.read_info(path)
             state, latest_is_good = folder.read_checkpoint(path)
             clocks = Clocks(state["run"]["training_s"], state["run"]["total_s"])
-            self._build(*reopening.settings_for(path, state, env, settings))
-            reopening.restore(self._trainer, state, path)
-            self._attach(info, clocks, latest_is_good)
+            source, config, earlier_choice = reopening.settings_for(path, state, env, settings)
+            config, step = _completed(config, source), state["trainer"]["collector"]["global_step"]
+            then, now = recipe.of_checkpoint(path, state), recipe.describe(source, config)
+            changes = recipe.changes(then, now, step)
+            self._build(source, config, earlier_choice)
+            recipe.check_meaning(then, self._trainer.collector.envs.layouts)
+            restarts = reopening.restore(self._trainer, state, path)
+            self._was_done = info.get("status") == "done" and self._trainer.progress.is_finished
+            info["changes"] = [*state.get("changes", ()), *changes, *restarts]
+            recorder = self._attach(info, now, clocks, latest_is_good)
             for sink in self._sinks:
                 sink.load_state_dict(state["run"] | state["logs"])  # older ones wrote to both
-            self._was_done = info.get("status") == "done" and self._trainer.progress.is_finished
-            if self._recorder is not None and not self._was_done:
-                self._recorder.set_status("running", error=None)
+            if recorder is not None and not self._was_done:
+                recipe.announce(changes)
+                reopening.keep_changes(path, source, config, {entry["name"] for entry in changes})
+                recorder.set_status("running", error=None)
             self._resources = self._resources.pop_all()
         return self
 
     def _build(self, source: EnvSource, config: Config, earlier_choice: dict[str, Any]) -> None:
-        self.config = config = _completed(config, source)
+        self._config = config = config.replace()
+        for name in ("env_kwargs", "eval_env_kwargs"):
+            if getattr(config, name) is not None:
+                object.__setattr__(config, name, _FrozenTable(getattr(config, name)))
         envs = build_envs(source, env_settings(config), Streams.of(config.seed).envs)
         self._resources.callback(envs.close)
         self._trainer = build_trainer(envs, config, earlier_choice)
-        self.envs, self.agent = EnvHandle(envs), Agent(self._trainer.model, config, source)
+        self.envs, self.agent = (
+            EnvHandle(envs, lambda: self.status == "running"),
+            Agent(self._trainer.model, config, source),
+        )
         self.status, self._was_done, self._stop = "running", False, StopRequest()
         self._measured, self._row = Row(), Row()  # the latter with what `log` was given
         self._unheard: Iteration | None = None  # by the sinks that wait for the loop's body
@@ -110,19 +131,43 @@ class PlainRun:
         for note in self._trainer.model.notes():
             logger.warning(note)
 
-    def _attach(self, info: dict[str, Any], clocks: Clocks, latest_is_good: bool = True) -> None:
-        path, trainer, self._clocks = self.path, self._trainer, clocks
+    def _attach(
+        self,
+        info: dict[str, Any],
+        made_of: recipe.Recipe,
+        clocks: Clocks,
+        latest_is_good: bool = True,
+    ) -> Recorder | None:
+        trainer, self._clocks, self._recorder = self._trainer, clocks, None
+        path = None if self.path is None else self.path.absolute()
         events = None if path is None else Events(path, self.config, trainer.learner)
         self._evaluations = Evaluations(self.agent, path, events)
-        self._sinks = [*self._more_sinks(info), self._evaluations]
-        self._recorder: Recorder | None = None
+        self._sinks = [*self._more_sinks(path, info), self._evaluations]
         if path is not None and events is not None:
             self._sinks += [Tables(path), events]
-            self._recorder = Recorder(path, trainer, self.agent, self._sinks, clocks, info)
-            self._recorder.latest_is_good = latest_is_good
+            made_of = made_of | {"meaning": trainer.collector.envs.layouts.meaning()}
+            self._recorder = Recorder(
+                folder.Place(path),
+                trainer,
+                self.agent,
+                self._sinks,
+                clocks,
+                info,
+                made_of,
+                latest_is_good,
+            )
+        return self._recorder
 
-    def _more_sinks(self, info: dict[str, Any]) -> list[Sink]:
+    def _more_sinks(self, path: Path | None, info: dict[str, Any]) -> list[Sink]:
         return []
+
+    @property
+    def config(self) -> Config:
+        return self._config
+
+    @config.setter
+    def config(self, config: Config) -> None:
+        raise _frozen()
 
     @property
     def global_step(self) -> int:
@@ -184,7 +229,7 @@ class PlainRun:
     def _guarded(self) -> Iterator[None]:
         """Takes over from the user's loop body. Any failure from here on closes the run."""
         try:
-            with self._stop if self._recorder is not None else contextlib.nullcontext():
+            with self._stop if self._recorder else contextlib.nullcontext(), reporting_exits():
                 if self._unheard is not None:
                     self._tell(self._unheard, after_body=True)
                     self._unheard, self._row = None, {}
@@ -209,6 +254,8 @@ class PlainRun:
         return self._unheard
 
     def _tell(self, iteration: Iteration, after_body: bool) -> None:
+        if self._recorder is not None:
+            self._recorder.place.checked()
         for sink in self._sinks:
             if sink.hears_after_body == after_body:
                 sink.hear(iteration)
@@ -226,6 +273,25 @@ class PlainRun:
         if self._recorder is not None:
             self._recorder.save(status)
         self.status = status
+
+
+def _frozen() -> ConfigError:
+    return ConfigError(
+        "A run's settings cannot change while it trains. Start another with the new ones, from "
+        "this agent: trueppo.Run(env, config, init_from=run.agent)."
+    )
+
+
+class _FrozenTable(dict[str, Any]):
+    """A change to a run's env_kwargs would reach its evaluations, and not its training."""
+
+    def _refuse(self, *_: Any, **__: Any) -> Any:
+        raise _frozen()
+
+    __setitem__ = __delitem__ = __ior__ = update = pop = popitem = clear = setdefault = _refuse
+
+    def __reduce__(self) -> Any:
+        return dict, (dict(self),)
 
 
 def _completed(config: Config, source: EnvSource) -> Config:

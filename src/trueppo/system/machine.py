@@ -11,6 +11,8 @@ import platform
 from importlib import metadata
 from pathlib import Path
 
+from trueppo.errors import ConfigError
+
 _PACKAGES = ("trueppo", "torch", "numpy", "numba", "scipy", "gymnasium", "ale-py", "mujoco")
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _CORES = "TRUEPPO_CORES"
@@ -28,9 +30,25 @@ def cores() -> int:
 
 
 def memory_bytes() -> float:
-    if not hasattr(os, "sysconf"):
-        return math.inf
-    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    """The most that this process may have: the machine's, its cgroup's, or its own limit."""
+    limits = [math.inf]
+    if os.name == "posix":
+        import resource
+
+        limits += [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
+        limits += [resource.getrlimit(resource.RLIMIT_AS)[0]]
+    with contextlib.suppress(OSError, ValueError):  # no cgroup, or its limit is "max"
+        limits += [int(Path("/sys/fs/cgroup/memory.max").read_text())]
+    return min(limit for limit in limits if limit > 0)
+
+
+def require_memory(size: float, what: str, settings: str) -> None:
+    """Refuse what cannot fit before any of it is made."""
+    if size > (most := memory_bytes()):
+        raise ConfigError(
+            f"{what} needs over {size / 1e9:,.0f} GB, and this machine allows {most / 1e9:,.0f}. "
+            f"Lower {settings}."
+        )
 
 
 def share(count: int) -> dict[str, str]:

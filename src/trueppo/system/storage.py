@@ -1,13 +1,13 @@
 """Files: text as people save it, atomic writes, and trees of arrays in safetensors."""
 
 import contextlib
-import io
 import json
+import math
 import os
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 import chardet
 import numpy as np
@@ -17,25 +17,38 @@ import safetensors.numpy
 from trueppo.errors import FileError, RunError
 
 FORMAT_VERSION = 1
+_JUDGED_BYTES = 1 << 21  # at a file's start, which decide its encoding
+_LONGEST_HEADER = 100_000_000  # that safetensors reads
 _ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
 
 State = dict[str, Any]  # nested dicts and lists of arrays and JSON values
 
 
-def read_text(path: Path, limit_mb: int) -> str:
-    """Read UTF-8, UTF-16 or Windows-1252, with any line ending."""
+@contextlib.contextmanager
+def open_text(path: Path, limit_mb: float = math.inf) -> Iterator[TextIO]:
+    """UTF-8, UTF-16 or Windows-1252, with any line ending."""
     try:
-        if path.stat().st_size > limit_mb << 20:
+        if path.stat().st_size > limit_mb * 2**20:
             raise FileError(f"{path} is over its limit of {limit_mb} MB. Check the path.")
         with path.open("rb") as file:
-            data = file.read(limit_mb << 20)
+            head = file.read(_JUDGED_BYTES)
+        encoding = chardet.detect(head, max_bytes=_JUDGED_BYTES, include_encodings=_ENCODINGS)[
+            "encoding"
+        ]
+        with path.open(
+            encoding="utf-8" if encoding in (None, "ascii") else encoding, errors="replace"
+        ) as text:
+            if "\0" in text.read(_JUDGED_BYTES):
+                raise FileError(f"{path} is not a text file. Check the path, or save it as UTF-8.")
+            text.seek(0)
+            yield text
     except OSError as error:
         raise FileError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
-    detected = chardet.detect(data, max_bytes=len(data) + 1, include_encodings=_ENCODINGS)
-    text = io.TextIOWrapper(io.BytesIO(data), detected["encoding"] or "utf-8", "replace").read()
-    if "\0" in text:
-        raise FileError(f"{path} is not a text file. Check the path, or save it as UTF-8 text.")
-    return text
+
+
+def read_text(path: Path, limit_mb: int) -> str:
+    with open_text(path, limit_mb) as file:
+        return file.read()
 
 
 @contextlib.contextmanager
@@ -50,14 +63,16 @@ def writing(path: Path) -> Iterator[None]:
         ) from None
 
 
-def write_atomically(path: Path, data: bytes, keep_as: Path | None = None) -> None:
+def write_atomically(
+    path: Path, data: bytes | Iterable[bytes], keep_as: Path | None = None
+) -> None:
     """Replace `path` whole or not at all. The file that it replaces moves to `keep_as`."""
     partial = path.with_name(f".{path.name}.partial")
     with writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
             with partial.open("wb") as file:
-                file.write(data)
+                file.writelines([data] if isinstance(data, bytes) else data)
                 file.flush()
                 os.fsync(file.fileno())
             if keep_as is not None and path.exists():
@@ -84,14 +99,21 @@ def encode_state(kind: str, state: State) -> bytes:
             tensors[path] = np.array(node, order="C")
             return {"$tensor": path}
         if isinstance(node, Mapping):
-            if not all(isinstance(key, str) for key in node):
-                raise TypeError(f"{path} has keys that are not strings")
+            if "$tensor" in node or not all(isinstance(key, str) for key in node):
+                raise TypeError(f"{path} has keys that JSON would not give back")
             return {key: split(value, f"{path}/{key}".lstrip("/")) for key, value in node.items()}
         if isinstance(node, list | tuple):
             return [split(value, f"{path}/{index}") for index, value in enumerate(node)]
         return node.item() if isinstance(node, np.generic) else node
 
     tree = json.dumps(split(state, ""))
+    if len(tree) > _LONGEST_HEADER // 4:  # the header has a limit, and the tensors have none
+        tensors["$state"], tree = np.frombuffer(tree.encode(), np.uint8), ""
+    if sum(len(name) + 100 for name in tensors) > _LONGEST_HEADER // 2:
+        raise RunError(
+            f"This {kind} has {len(tensors):,} arrays, more than a file can list. In your "
+            "state_dict, join small arrays into large ones."
+        )
     header = {
         "format": f"trueppo-{kind}",
         "format_version": str(FORMAT_VERSION),
@@ -131,7 +153,7 @@ def read_state(path: Path, kind: str) -> State:
         if header["crc32"] != _checksum(header["state"], tensors):
             raise damaged
         state: State = json.loads(
-            header["state"],
+            header["state"] or tensors["$state"].tobytes(),
             object_hook=lambda node: tensors[node["$tensor"]] if "$tensor" in node else node,
         )
     except (safetensors.SafetensorError, KeyError, TypeError, ValueError, OSError, RecursionError):

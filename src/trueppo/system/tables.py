@@ -2,20 +2,23 @@
 
 import contextlib
 import csv
-import io
+import itertools
 import math
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
+from typing import NamedTuple, TextIO
 
 import numpy as np
 
 from trueppo.errors import FileError
-from trueppo.system.storage import read_text
+from trueppo.system.storage import open_text
 
 LIMIT_MB = 512
 _HEADER_WITHIN = 20  # lines
+_LONGEST_LINE = 100_000
 _LARGEST = 1e100
+_COUNTS = ("l", "length", "totalenvinteracts")
 _UNKNOWN = {"", "nan", "na", "n/a", "#n/a", "none", "null"}
 # Digits in groups of three, then perhaps the other mark and decimals: 1,234.5 or 1.234,5.
 _GROUPED = {
@@ -32,39 +35,72 @@ def column_name(text: str) -> str:
     return re.sub(r"[\s-]+", "_", text.strip().lower())
 
 
-def read_table(
-    path: Path, needed: Collection[str], at_most: int | None = None, first: int = 0
-) -> tuple[list[str], list[list[str]]]:
-    """The header that names the `needed` columns, and the rows under it, each of its length.
+class Table(NamedTuple):
+    header: list[str]
+    rows: Iterator[list[str]]  # each as long as the header
+    above: str  # the text above the header
 
-    Any of the usual separators will do. Titles above the header and empty rows are skipped, and
-    so is a last row that a crash cut short. With `at_most`, a long table is sampled evenly
-    after its `first` rows.
+
+@contextlib.contextmanager
+def open_table(
+    path: Path,
+    needed: Collection[str],
+    at_most: int | None = None,
+    first: int = 0,
+    limit_mb: float = LIMIT_MB,
+) -> Iterator[Table]:
+    """The header that names the `needed` columns, and the rows under it, read on demand.
+
+    Any of the usual separators will do. Titles above the header, comments and empty rows are
+    skipped, and so is a last row that a crash cut short. With `at_most`, a table of any length is
+    sampled evenly after its `first` rows.
     """
-    text = read_text(path, LIMIT_MB)
-    lines = text.split("\n")
-    for skipped, line in enumerate(lines[:_HEADER_WITHIN]):
-        for separator in ",;\t|":
-            header = next(_rows(path, line, separator), [])
-            if set(needed) <= set(map(column_name, header)):
-                body = lines[skipped + 1 :]
-                if at_most and len(body) > 2 * at_most + first and '"' not in text:
-                    middle = body[first : -_HEADER_WITHIN : len(body) // at_most]
-                    body = body[:first] + middle + body[-_HEADER_WITHIN:]
-                rows = _rows(path, "\n".join(body), separator)
-                filled = [row for row in rows if any(row) and row != header]
-                if filled and len(filled[-1]) < len(header) and not text.endswith("\n"):
-                    filled.pop()
-                return header, [_fitted(path, row, len(header)) for row in filled]
+    with open_text(path, math.inf if at_most else limit_mb) as file:
+        above = ""
+        for line in itertools.islice(
+            iter(lambda: file.readline(_LONGEST_LINE), ""), _HEADER_WITHIN
+        ):
+            for separator in ",;\t|":
+                header = next(_rows(path, [line], separator), [])
+                if set(needed) <= set(map(column_name, header)):
+                    lines = _sampled(file, at_most, first) if at_most else file
+                    yield Table(header, _body(path, lines, separator, header), above)
+                    return
+            above += line
     raise NoHeader(
         f"{path} has no header with the columns {', '.join(needed)}. Restore its first line, or "
         "check the path."
     )
 
 
-def _rows(path: Path, text: str, separator: str) -> Iterator[list[str]]:
+def _sampled(file: TextIO, at_most: int, first: int) -> list[str]:
+    """The first lines, the last ones, and between one and two times `at_most` of the rest."""
+    head, middle, stride, seen = list(itertools.islice(file, first)), list[str](), 1, 0
+    tail: list[str] = []
+    while block := file.readlines(1 << 20):
+        block, tail = (block := tail + block)[:-_HEADER_WITHIN], block[-_HEADER_WITHIN:]
+        middle += block[-seen % stride :: stride]
+        seen += len(block)
+        while len(middle) > 2 * at_most:
+            middle, stride = middle[::2], 2 * stride
+    return head + middle + tail
+
+
+def _body(
+    path: Path, lines: Iterable[str], separator: str, header: list[str]
+) -> Iterator[list[str]]:
+    def whole(line: str) -> bool:
+        is_cut = not line.endswith("\n") and line.count(separator) + 1 < len(header)
+        return not (is_cut or line.startswith(("#{", "# {", '"#')))
+
+    for row in _rows(path, filter(whole, lines), separator):
+        if any(row) and row != header:
+            yield _fitted(path, row, len(header))
+
+
+def _rows(path: Path, lines: Iterable[str], separator: str) -> Iterator[list[str]]:
     try:
-        for row in csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True):
+        for row in csv.reader(lines, delimiter=separator, skipinitialspace=True):
             yield [cell.strip() for cell in row]
     except csv.Error as error:
         raise FileError(f"{path} is not a CSV file: {error}. Check the path.") from None
@@ -86,13 +122,17 @@ def read_columns(
     at_most: int | None = None,
     first: int = 0,
 ) -> dict[str, list[str]]:
-    header, rows = read_table(path, needed, at_most, first)
-    names = [column_name(name) for name in header]
-    for name in (*needed, *optional):
-        if names.count(name) > 1:
-            raise FileError(f"{path} has two columns called {name}. Rename or delete one.")
-    places = {name: names.index(name) for name in (*needed, *optional) if name in names}
-    return {name: [row[place] for row in rows] for name, place in places.items()}
+    with open_table(path, needed, at_most, first) as table:
+        names = [column_name(name) for name in table.header]
+        columns = {name: list[str]() for name in (*needed, *optional) if name in names}
+        for name in columns:
+            if names.count(name) > 1:
+                raise FileError(f"{path} has two columns called {name}. Rename or delete one.")
+        places = [(cells, names.index(name)) for name, cells in columns.items()]
+        for row in table.rows:
+            for cells, place in places:
+                cells.append(row[place])
+    return columns
 
 
 def read_numbers(path: Path, needed: Collection[str]) -> dict[str, np.ndarray]:
@@ -101,7 +141,8 @@ def read_numbers(path: Path, needed: Collection[str]) -> dict[str, np.ndarray]:
 
 def numbers(path: Path, name: str, cells: list[str]) -> np.ndarray:
     """A column, with NaN where it is empty. All its cells decide together what a comma means."""
-    is_count = "step" in name  # where a mark before three digits can only group thousands
+    # In a count, a mark before three digits can only group thousands.
+    is_count = ("step" in name and "mean" not in name) or name in _COUNTS
     with contextlib.suppress(ValueError):  # a column as a program wrote it is far quicker to read
         plain = np.array([float(cell or "nan") for cell in cells], np.float64)
         if not (np.abs(plain) >= _LARGEST).any() and not (is_count and "." in "".join(cells)):

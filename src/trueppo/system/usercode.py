@@ -75,8 +75,13 @@ def _import_file(path: Path) -> ModuleType:
         sys.modules[name] = importlib.util.module_from_spec(spec)
         try:
             spec.loader.exec_module(sys.modules[name])
-        except BaseException:
+        except BaseException as error:
             del sys.modules[name]
+            if isinstance(error, SystemExit):
+                raise ConfigError(
+                    f"Importing {path} called sys.exit({error.code!r}). Put its script under "
+                    '`if __name__ == "__main__":`.'
+                ) from None
             raise
     return sys.modules[name]
 

@@ -15,8 +15,8 @@ from trueppo.config import Config
 from trueppo.config.settings import NETWORK_PARTS, PARTS, to_stored
 from trueppo.engines.protocol import Engine
 from trueppo.envs import source
-from trueppo.envs.contract import Layouts
 from trueppo.envs.spaces import given, tree
+from trueppo.envs.spaces.layouts import Layouts
 from trueppo.envs.spaces.observations import MASK, Arrays, BadValue
 from trueppo.errors import ConfigError, Error, FileError
 from trueppo.networks.actor_critic import Outputs
@@ -121,23 +121,15 @@ class Agent:
 
     def make_env(self, env: source.EnvLike | None = None, **kwargs: Any) -> gym.Env[Any, Any]:
         """One environment as the agent trained on. Name `env` if it is code of your own."""
-        origin, limit = source_of(self, env), self.config.max_episode_steps
+        origin = source_of(self, env)
         settings = env_settings(self.config, env_kwargs=env_kwargs_for(self, origin))
         made = origin.make(settings, **kwargs)
-        return gym.wrappers.TimeLimit(made, limit) if limit and not origin.spec else made
+        limit = self.config.episode_cap if origin.spec else settings.time_limit
+        return gym.wrappers.TimeLimit(made, limit) if limit else made
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the whole agent to one safetensors file."""
-        state = {
-            "env": self._env_name,
-            "settings": to_stored(self.config),
-            "observation_space": tree.to_json(self.observation_space),
-            "action_space": tree.to_json(self.action_space),
-            "prestacked": self._model.observations.prestacked,
-            "masked": self._model.masked,
-            **self._model.state_dict(),
-        }
-        storage.write_atomically(Path(path), storage.encode_state("agent", state))
+        storage.write_atomically(Path(path), storage.encode_state("agent", state_of_agent(self)))
 
     def _read(
         self, observation: Any, mask: Any = None, needs_mask: bool = False
@@ -172,6 +164,25 @@ def player_of(agent: Agent) -> Player:
     return agent._player
 
 
+def state_of_agent(agent: Agent) -> State:
+    return {
+        "env": agent._env_name,
+        "settings": to_stored(agent.config),
+        "observation_space": tree.to_json(agent.observation_space),
+        "action_space": tree.to_json(agent.action_space),
+        "prestacked": agent._model.observations.prestacked,
+        "masked": agent._model.masked,
+        **agent._model.state_dict(),
+    }
+
+
+def stored_layouts(state: State) -> Layouts:
+    spaces = tree.from_json(state["observation_space"]), tree.from_json(state["action_space"])
+    layouts = Layouts.of(*spaces, env_settings(Config(**state["settings"])), state["prestacked"])
+    layouts.masked = bool(state["masked"])
+    return layouts
+
+
 def source_of(agent: Agent, env: source.EnvLike | None) -> source.EnvSource:
     """The environment that the user names, or else the agent's own where that is safe."""
     if env is not None:
@@ -203,9 +214,7 @@ def read_agent(path: Path, **handed_in: Any) -> Agent:
                     f"{path} needs the {name} {stored!r}, {why} by itself. If you trust it, name "
                     f"it with --{name} ({name}= in Python)."
                 )
-        spaces = tree.from_json(state["observation_space"]), tree.from_json(state["action_space"])
-        layouts = Layouts.of(*spaces, env_settings(config), state["prestacked"])
-        layouts.masked, env_name = bool(state["masked"]), str(state["env"])
+        layouts, env_name = stored_layouts(state), str(state["env"])
     except Error:
         raise
     except (KeyError, TypeError, ValueError, AssertionError) as error:
@@ -215,7 +224,7 @@ def read_agent(path: Path, **handed_in: Any) -> Agent:
     return Agent(model, config, env_name)
 
 
-def load_weights(model: Model, state: State, path: Path) -> None:
+def load_weights(model: Model, state: State, path: Path | str) -> None:
     try:
         model.load_state_dict(state)
     except (KeyError, ValueError, TypeError, AttributeError) as error:

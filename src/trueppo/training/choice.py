@@ -36,10 +36,10 @@ def choose(model: Model, config: Config, earlier: Mapping[str, Any]) -> Choice:
         raise ConfigError(f"The compiled engine cannot serve: {obstacle}. Set engine to auto.")
     if config.engine != "auto":
         engine, reason = config.engine, "as before" if "engine" in earlier else "as set"
-    elif obstacle or is_heavy:
-        engine, reason = "torch", obstacle or "the network is large"
+    elif obstacle:
+        engine, reason = "torch", obstacle
     else:
-        engine, reason = "compiled", "a small MLP on a CPU"
+        engine, reason = "compiled", "an MLP on a CPU"
 
     precision = config.precision
     if precision == "auto":
@@ -47,7 +47,7 @@ def choose(model: Model, config: Config, earlier: Mapping[str, Any]) -> Choice:
         precision = "bf16" if pays and machine.has_native_bf16() else "fp32"
     threads = config.threads
     if threads == "auto":
-        threads = machine.cores() if is_heavy and engine == "torch" else 1
+        threads = machine.cores() if is_heavy else 1
     return Choice(device, engine, reason, precision, threads)
 
 

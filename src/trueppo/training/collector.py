@@ -30,7 +30,7 @@ class Collector:
         noise = draw_noise(self.random, self.model.actions, *room.logp.shape)
         with self.engine.acting():
             for t in range(len(noise)):
-                obs = self.model.observe(step.obs, step.valid, room.obs, t)
+                obs = self.model.observe(step.obs, step.valid, room.obs, room.raw_vectors, t)
                 actions, room.logp[t], values, memory = self.engine.act(obs, self.memory, noise[t])
                 for key, array in room.actions.items():
                     array[t] = actions[key]

@@ -12,8 +12,9 @@ import numpy as np
 from trueppo.envs.build import build_envs
 from trueppo.envs.contract import Episode, Tape, VectorEnv
 from trueppo.envs.source import EnvLike
+from trueppo.envs.spaces.layouts import Layouts, first_difference
 from trueppo.envs.spaces.observations import MASK
-from trueppo.errors import ConfigError
+from trueppo.errors import ConfigError, reporting_exits
 from trueppo.training.agent import Agent, Player, env_kwargs_for, player_of, source_of
 from trueppo.training.specs import Streams, env_settings
 
@@ -43,7 +44,7 @@ class Evaluation:
 
 def evaluate_agent(agent: Agent, episodes: int, **options: Any) -> Evaluation:
     """The options are those of `opened`."""
-    with opened(agent, episodes, **options) as play:
+    with reporting_exits(), opened(agent, episodes, **options) as play:
         played, unfinished = play.episodes(episodes)
     played.sort(key=lambda episode: episode.env_index)
     return Evaluation(
@@ -83,6 +84,7 @@ def opened(
         num_envs=source.vector.num_envs if source.vector is not None else min(episodes, most),
         env_kwargs=env_kwargs_for(agent, source, env_kwargs),
         workers=0 if rendered else config.workers,
+        rollout_steps=1,
         replay_on_resume=False,
         rollout_info_keys=(),
     )
@@ -90,15 +92,12 @@ def opened(
     random = None if deterministic else np.random.default_rng(streams.evaluation_actions)
     envs = build_envs(source, settings, streams.evaluation_envs, rendered)
     with contextlib.closing(envs), player.engine.running():
-        ours, theirs = (
-            (side.observations.shapes(), side.actions.counts, side.actions.continuous)
-            for side in (player.model, envs.layouts)
-        )
-        if ours != theirs:
+        ours = Layouts(player.model.observations, player.model.actions)
+        if difference := first_difference(ours.meaning(), envs.layouts.meaning()):
+            name, old, new = difference
             raise ConfigError(
-                f"The agent observes {agent.observation_space} and acts in {agent.action_space}, "
-                f"but {source.name} has {envs.layouts.observations.space} and "
-                f"{envs.layouts.actions.space}. Name the environment that it was trained on."
+                f"The agent's {name} is {old}, but in {source.name} it is {new}. Name the "
+                "environment that it was trained on."
             )
         yield Play(player, envs, random, math.inf if envs.has_time_limit else config.eval_max_steps)
 

@@ -69,10 +69,16 @@ class Learner:
             )
 
     def state_dict(self) -> State:
+        model = self.model
         return {
             "shuffler": self.algorithm.shuffler.bit_generator.state,
             "returns": self.algorithm.returns.copy(),
             "model": self.model.state_dict(),
+            "statistics": [
+                model.holds_still,
+                model.is_inherited,
+                model.reward_normalizer.is_inherited,
+            ],
             "adam": self.optimizer.state_dict(),
             "parts": {setting: part.state_dict() for setting, part in self.parts.items()},
         }
@@ -80,7 +86,9 @@ class Learner:
     def load_state_dict(self, state: State) -> None:
         self.algorithm.shuffler.bit_generator.state = state["shuffler"]
         self.algorithm.returns[...] = state["returns"]
-        self.model.load_state_dict(state["model"])
+        (model := self.model).load_state_dict(state["model"])
+        flags = state.get("statistics", [False] * 3)
+        model.holds_still, model.is_inherited, model.reward_normalizer.is_inherited = flags
         self.optimizer.load_state_dict(state["adam"])
         for setting in self.parts.keys() & state["parts"].keys():
             self.parts[setting].load_state_dict(state["parts"][setting])

@@ -28,8 +28,8 @@ class Trainer:
                 rollout, updates = learner.algorithm.learn(rollout, self.progress.iterations)
             learner.check_weights(self.progress.global_step + int(rollout.valid.sum()))
         iteration = self.progress.advance(rollout, tape, updates, learner)
-        if iteration.index == 0:  # after the update, whose ratios need the inputs that it acted on
-            self.model.settle_backgrounds(rollout.obs)
+        # After the update, whose ratios need the inputs that the policy acted on.
+        self.model.learn_inputs(rollout.obs, rollout.raw_vectors, rollout.valid)
         if self.config.reset_each_rollout:
             collector.envs.reset()
             collector.memory[:], collector.starts[:] = 0, True

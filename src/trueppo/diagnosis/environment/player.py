@@ -13,9 +13,10 @@ import numpy as np
 from trueppo.config import Config
 from trueppo.diagnosis.findings import report
 from trueppo.envs import gymnasium_api as api
-from trueppo.envs.contract import MASK_NAME, Layouts, PreparedEnv
+from trueppo.envs.contract import MASK_NAME, PreparedEnv
 from trueppo.envs.source import EnvSource
 from trueppo.envs.spaces.actions import CONTINUOUS, DISCRETE
+from trueppo.envs.spaces.layouts import Layouts
 from trueppo.envs.spaces.observations import BadValue, check_finite
 from trueppo.errors import ConfigError, Error
 from trueppo.training.specs import env_settings
@@ -57,7 +58,7 @@ class Player:
         except ConfigError as error:
             cause, _, cure = str(error).removeprefix("Environment 0: ").partition(". ")
             raise Broken("bad-space", cause=cause[0].upper() + cause[1:], advice=cure) from None
-        self._own_limit = config.max_episode_steps
+        self._own_limit = settings.time_limit
         self.has_limit = bool(self._own_limit) or api.has_time_limit(self.env)
         self.seconds_stepping = 0.0
         self.reuses_buffer = False

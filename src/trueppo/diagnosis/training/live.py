@@ -29,12 +29,12 @@ class Run(PlainRun):
     """Iterate it to train. Leaving its `with` block early saves it and leaves it paused.
 
     `env` is an id, a factory or a Gymnasium vector environment. Without `out` nothing is
-    written. `init_from` names an agent whose weights and normalisers to start from.
+    written. `init_from` is an agent to start from, or a path to one.
     """
 
-    def _more_sinks(self, info: dict[str, Any]) -> list[Sink]:
+    def _more_sinks(self, path: Path | None, info: dict[str, Any]) -> list[Sink]:
         info = {**info, "precision": self._trainer.learner.choice.precision, "status": "running"}
-        checks = LiveChecks(self._trainer.model, self.config, self.path, info)
+        checks = LiveChecks(self._trainer.model, self.config, path, info)
         return [checks] if self.config.live_diagnosis else []
 
 

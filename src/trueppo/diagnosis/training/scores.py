@@ -160,7 +160,7 @@ def _below_published(history: History, trend: Trend | None) -> Iterator[Finding]
     game, config = games.benchmark_game(history.env), history.config
     changed = config is not None and (config.env_kwargs or config.max_episode_steps)
     least = published.least_expected(game or history.env, history.steps)
-    if trend is None or least is None or changed:
+    if trend is None or least is None or changed or history.cuts_games_short:
         return
     random = games.human_and_random()[game][1] if game else min(trend.start.mean, 0)
     # Published figures are means of several seeds, so one seed gets half the way to them free.

@@ -6,7 +6,7 @@ import functools
 import re
 from importlib import resources
 
-from trueppo.errors import suggest
+from trueppo.errors import ConfigError, require, suggest
 
 _DECORATION = re.compile(r"^(ale_py:)?(ale/|ale[-_])?|(noframeskip|deterministic)?([-_]?v\d+)?$")
 
@@ -35,8 +35,17 @@ def human_and_random() -> dict[str, tuple[float, float]]:
 
 
 @functools.cache
+def random_frames() -> dict[str, float]:
+    """For each benchmark game: the frames that a random policy lasts."""
+    text = (resources.files("trueppo") / "data/atari_random_frames.csv").read_text()
+    return {row["game"]: float(row["frames"]) for row in csv.DictReader(text.splitlines())}
+
+
+@functools.cache
 def benchmark_game(name: str) -> str | None:
     """`ALE/MsPacman-v5`, `ms_pacman` and `Ms. Pac-Man` are all `MsPacman`."""
+    if re.search(r"[<(]|(?<!ale_py):", name):  # the user's own, whatever it is called
+        return None
     wanted = _letters(name).replace("montezumas", "montezuma")
     return next((game for game in human_and_random() if game.lower() == wanted), None)
 
@@ -46,11 +55,16 @@ def find_game(name: str) -> str | None:
     if game := benchmark_game(name):
         return game
     try:
-        from ale_py import roms
+        from ale_py import ALEInterface, roms
     except ImportError:
         return None
     games = (rom.title().replace("_", "") for rom in roms.get_all_rom_ids())
-    return next((game for game in games if game.lower() == _letters(name)), None)
+    game = next((game for game in games if game.lower() == _letters(name)), None)
+    if game and not ALEInterface.isSupportedROM(roms.get_rom_path(rom_id(game))):
+        raise ConfigError(
+            f"The emulator lists {game}, but cannot run it for one player. Pick another."
+        )
+    return game
 
 
 def nearest_game(env_id: str) -> str | None:
@@ -61,7 +75,8 @@ def nearest_game(env_id: str) -> str | None:
 
 
 def rom_id(game: str) -> str:
-    return re.sub(r"(?<=[A-Za-z])(?=[A-Z])|(?<=[a-z])(?=\d)", "_", game).lower()
+    ids = require("ale_py.roms", "atari").get_all_rom_ids()
+    return str(next(rom for rom in ids if rom.replace("_", "") == game.lower()))
 
 
 def _letters(name: str) -> str:

@@ -14,7 +14,7 @@ from gymnasium import Space, spaces
 
 from trueppo.envs.settings import EnvSettings
 from trueppo.envs.spaces import tree
-from trueppo.envs.spaces.observations import Arrays, BadValue
+from trueppo.envs.spaces.observations import WIDEST_VECTOR, Arrays, BadValue, as_array
 from trueppo.errors import ConfigError
 
 DISCRETE = "discrete"
@@ -65,6 +65,11 @@ class ActionLayout:
         if not self.counts and not self.continuous:
             raise ConfigError("The action space is empty. Give the agent something to choose.")
         self.options = sum(self.counts)
+        if self.options + self.continuous > WIDEST_VECTOR:
+            raise ConfigError(
+                f"The action space has {self.options + self.continuous:,} options and numbers, "
+                f"past the limit of {WIDEST_VECTOR:,}. Use a MultiDiscrete, or a Box."
+            )
         self.edges = np.cumsum([0, *self.counts])
         self._nested = isinstance(space, spaces.Dict | spaces.Tuple)
         # The two commonest spaces skip the general path, which costs as much as a cheap step.
@@ -123,7 +128,7 @@ class ActionLayout:
         }
         for leaf in self.leaves:
             values = np.reshape(
-                tree.pick(actions, leaf.path), flat[leaf.key][:, leaf.columns].shape
+                as_array(tree.pick(actions, leaf.path)), flat[leaf.key][:, leaf.columns].shape
             )
             if leaf.key == DISCRETE:
                 values = values - leaf.first
@@ -187,7 +192,7 @@ class ActionLayout:
             return np.concatenate([self._leaf_mask(leaf, mask) for leaf in self.leaves])
         if isinstance(mask, tuple | list) and any(np.ndim(m) or m is None for m in mask[:1]):
             return np.concatenate([self._flatten_mask(m) for m in mask if m is not None])
-        return np.ravel(mask)
+        return as_array(mask).ravel()
 
     def _leaf_mask(self, leaf: ActionLeaf, mask: Mapping[str, Any]) -> np.ndarray:
         try:

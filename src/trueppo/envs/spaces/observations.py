@@ -1,6 +1,6 @@
 """Any observation becomes a flat dict of arrays.
 
-Every leaf that is no image is laid side by side under the key `vector`, as float32 with discrete
+Every leaf that is no image is laid side by side under the key `vector`, as floats with discrete
 values one-hot; what only the critic sees comes last. Each image has a key of its own, is
 channels-last, and stays uint8 if it was.
 """
@@ -22,7 +22,8 @@ MASK = "mask"
 Arrays = dict[str, np.ndarray]
 
 _SMALLEST_IMAGE = 7
-_WIDEST_VECTOR = 1_000_000
+SMALLEST_PHOTOGRAPH = 36  # the side below which the Nature CNN's kernels no longer fit
+WIDEST_VECTOR = 1_000_000
 
 
 class BadValue(Exception):
@@ -34,6 +35,14 @@ class BadValue(Exception):
 
     def at(self, row: int) -> "BadValue":
         return BadValue(str(self), row, self.cure)
+
+
+def as_array(value: Any) -> np.ndarray:
+    """A tensor may have a gradient, lie on a GPU, or have a type that NumPy lacks."""
+    if hasattr(value, "detach"):
+        value = value.detach().cpu()
+        value = value.float() if value.is_floating_point() and value.element_size() < 4 else value
+    return np.asarray(value)
 
 
 def check_finite(batch: np.ndarray, if_nan: str, if_infinite: str) -> None:
@@ -50,6 +59,7 @@ class Field:
     space: Any
     critic_only: bool
     image_axes: tuple[int, ...] | None  # the transposition to height, width, channels
+    vector_dtype: Any
     columns: slice = dataclasses.field(init=False)  # in the vector, over all stacked frames
 
     def __post_init__(self) -> None:
@@ -60,7 +70,8 @@ class Field:
         self.one_hot = isinstance(self.space, spaces.Discrete | spaces.MultiDiscrete)
         self.key = VECTOR if self.image_axes is None else f"image/{self.name}"
         is_bytes = self.image_axes is not None and self.space.dtype == np.uint8
-        self.dtype = np.uint8 if is_bytes else np.float32
+        image_dtype = np.uint8 if is_bytes else np.float32
+        self.dtype = self.vector_dtype if self.image_axes is None else image_dtype
         self._not_finite = f"{self.label} holds NaN", f"{self.label} holds infinity"
         self.frame_shape: tuple[int, ...] = (math.prod(self.shape),)
         if self.image_axes is not None:
@@ -73,7 +84,7 @@ class Field:
 
     def pick(self, obs: Any) -> np.ndarray:
         try:
-            value = np.asarray(tree.pick(obs, self.path))
+            value = as_array(tree.pick(obs, self.path))
         except (KeyError, IndexError, TypeError, ValueError):
             raise BadValue(f"{self.label} is missing, or is no array") from None
         if value.dtype.kind not in "biuf":
@@ -117,6 +128,8 @@ class ObservationLayout:
         self.prestacked = prestacked
         self.stack = 1 if prestacked else settings.frame_stack
         self.repeat_padding = settings.stack_padding == "repeat"
+        # A small spread around a large mean would not survive float32 until it is standardised.
+        self.dtype = np.float64 if settings.unit_free else np.float32
         self.notes: list[str] = []
         self.fields = self._find_fields(settings)
         self.images = [field for field in self.fields if field.key != VECTOR]
@@ -128,10 +141,10 @@ class ObservationLayout:
             self.width = field.columns.stop
             if not field.critic_only:
                 self.actor_width = self.width
-        if self.width > _WIDEST_VECTOR:
+        if self.width > WIDEST_VECTOR:
             raise ConfigError(
                 f"The observation is {self.width:,} numbers wide with discrete values one-hot, "
-                f"past the limit of {_WIDEST_VECTOR:,}. Declare large counts as a Box."
+                f"past the limit of {WIDEST_VECTOR:,}. Declare large counts as a Box."
             )
         is_vector = isinstance(space, spaces.Box) and len(space.shape) == 1
         self._vector_shape = space.shape if is_vector else None
@@ -162,7 +175,9 @@ class ObservationLayout:
                 raise tree.unsupported("observation", path, space, f"{cure} it into a Box.")
             elif math.prod(space.shape or ()):
                 axes = self._image_axes(name, space, settings)
-                fields.append(Field(path, space, among(path, settings.critic_only_keys), axes))
+                fields.append(
+                    Field(path, space, among(path, settings.critic_only_keys), axes, self.dtype)
+                )
         if all(field.critic_only for field in fields):
             raise ConfigError(
                 "The policy is left with nothing to observe. Name fewer ignore_keys or "
@@ -191,16 +206,19 @@ class ObservationLayout:
             return None
         if not guessed:
             return axes
-        is_image = len(shape) > 2 or (space.low.min() >= 0 and space.high.max() <= 255)
+        if settings.unit_free:
+            is_image = _is_surely_image(space, min(shape[axes[0]], shape[axes[1]]))
+        else:
+            is_image = len(shape) > 2 or (space.low.min() >= 0 and space.high.max() <= 255)
         self.notes.append(
-            f"Observation {name!r} {shape} is taken as {reading if is_image else 'a matrix'}. "
+            f"Observation {name!r} {shape} is taken as {reading if is_image else 'a table'}. "
             "--image-layout channels_first, channels_last or flat overrides that."
         )
         return axes if is_image else None
 
     def shapes(self) -> dict[str, tuple[tuple[int, ...], Any]]:
         """The shape and dtype under each key, for one environment."""
-        shapes: dict[str, tuple[tuple[int, ...], Any]] = {VECTOR: ((self.width,), np.float32)}
+        shapes: dict[str, tuple[tuple[int, ...], Any]] = {VECTOR: ((self.width,), self.dtype)}
         for field in self.images:
             height, width, channels = field.frame_shape
             shapes[field.key] = ((height, width, channels * self.stack), field.dtype)
@@ -241,3 +259,14 @@ class ObservationLayout:
     def frames(field: Field, arrays: Mapping[str, Any]) -> Any:
         """The part of `arrays` that holds this field's stacked frames."""
         return arrays[VECTOR][..., field.columns] if field.key == VECTOR else arrays[field.key]
+
+
+def _is_surely_image(space: Any, side: int) -> bool:
+    """By what no change of units alters. In a table, each entry may have a unit of its own."""
+    low, high = space.low.astype(float), space.high.astype(float)
+    is_uniform = low.min() == low.max() and high.min() == high.max()
+    if space.dtype.kind != "f" and high.max() - low.min() <= 255:  # bytes, or a grid of codes
+        return True
+    if side < SMALLEST_PHOTOGRAPH:
+        return False
+    return len(space.shape) > 2 or bool(is_uniform and low.min() == 0 and space.is_bounded())

@@ -10,8 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from trueppo.envs.contract import Layouts, Step, VectorEnv
+from trueppo.envs.contract import Step, VectorEnv
 from trueppo.envs.settings import EnvSettings
+from trueppo.envs.spaces.layouts import Layouts
 from trueppo.envs.spaces.observations import MASK, VECTOR, Arrays, BadValue, check_finite
 from trueppo.errors import EnvError
 from trueppo.system.jit import Array, kernel
@@ -27,6 +28,7 @@ class Simulator(abc.ABC):
 
     def __init__(self, num_envs: int, layouts: Layouts, settings: EnvSettings) -> None:
         self.num_envs, self.layouts, self.info_keys = num_envs, layouts, settings.rollout_info_keys
+        layouts.require_memory(settings.num_envs, settings.rollout_steps)
         self.raw_obs = layouts.observations.blank_raw(num_envs)
         self.raw_masks = np.ones((num_envs, layouts.actions.options), np.float32)
 
@@ -67,7 +69,7 @@ class Batch(VectorEnv):
         self.simulator, self.settings, self.seeds, self.first = simulator, settings, seeds, first
         self.num_envs, self.layouts = count, layouts = simulator.num_envs, simulator.layouts
         self.latest = latest or Step.allocate(layouts, count, len(settings.rollout_info_keys))
-        self.has_time_limit = bool(settings.max_episode_steps) or simulator.has_time_limit
+        self.has_time_limit = bool(settings.time_limit) or simulator.has_time_limit
         # Of each row's open episode: its number, and its score and length so far.
         self.episodes, self.scores = np.full(count, -1), np.zeros(count)
         self.lengths = np.zeros(count, np.int64)
@@ -79,7 +81,7 @@ class Batch(VectorEnv):
             self.latest.info,
             vectors if self._is_raw else vectors[:0],
         )
-        self._limit = settings.max_episode_steps or -1
+        self._limit = settings.time_limit or -1
         self._waiting: np.ndarray | None = None  # rows whose next step only starts an episode
 
     def reset(self) -> None:

@@ -1,6 +1,8 @@
 """The user's own Gymnasium vector environment, in any autoreset mode. It stays theirs to close."""
 
 import contextlib
+import logging
+import math
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -9,21 +11,25 @@ import numpy as np
 from gymnasium.vector import AutoresetMode
 
 from trueppo.envs import gymnasium_api as api
-from trueppo.envs.contract import MASK_NAME, Layouts, Step
+from trueppo.envs.contract import MASK_NAME, Step
 from trueppo.envs.settings import EnvSettings
-from trueppo.envs.spaces.observations import Arrays, BadValue
+from trueppo.envs.spaces.layouts import Layouts
+from trueppo.envs.spaces.observations import Arrays, BadValue, as_array
 from trueppo.envs.vector.batch import SeedOf, Simulator
 from trueppo.errors import ConfigError
 
+log = logging.getLogger(__name__)
+
+_SUSPICIOUS = 8
 _LISTS = (gym.vector.SyncVectorEnv, gym.vector.AsyncVectorEnv)
 
 
 class ForeignVector(Simulator):
     def __init__(self, vector: Any, settings: EnvSettings) -> None:
-        if settings.max_episode_steps or settings.env_kwargs:
+        if settings.time_limit or settings.env_kwargs:
             raise ConfigError(
-                "max_episode_steps and env_kwargs cannot reach inside a ready vector environment. "
-                "Set them where you build it, and turn them off here."
+                "max_episode_steps, episode_cap and env_kwargs cannot reach inside a ready vector "
+                "environment. Set them where you build it, and turn them off here."
             )
         spaces = vector.single_observation_space, vector.single_action_space
         super().__init__(vector.num_envs, Layouts.of(*spaces, settings, False), settings)
@@ -34,6 +40,7 @@ class ForeignVector(Simulator):
         if type(vector) in _LISTS and self._mode == AutoresetMode.NEXT_STEP:
             self._mode = AutoresetMode.DISABLED  # they can reset single rows, and waste no step
         self._has_mask_method = False
+        self._overwritten_in_a_row = 0.0
 
     def reset(self, seed_of: SeedOf) -> None:
         rows, inner = range(self.num_envs), self._vector.unwrapped
@@ -53,17 +60,35 @@ class ForeignVector(Simulator):
         self._obs, rewards, out.terminated[:], out.truncated[:], self._info = self._vector.step(
             self.layouts.actions.decode_batch(actions)
         )
-        if np.size(rewards) != self.num_envs or np.asarray(rewards).dtype.kind not in "biuf":
+        if (rewards := as_array(rewards)).size != self.num_envs or rewards.dtype.kind not in "biuf":
             raise BadValue(f"the rewards are {rewards!r:.60}, not a number for each environment")
         out.rewards[:], ended = np.ravel(rewards), out.terminated | out.truncated
+        ended_rows = np.flatnonzero(ended).tolist() if self._mode == AutoresetMode.SAME_STEP else []
+        earlier = [self._row_bytes(row) for row in ended_rows]
         self._copy_latest(np.flatnonzero(~ended) if self.layouts.masked else ())
-        for row in np.flatnonzero(ended).tolist() if self._mode == AutoresetMode.SAME_STEP else ():
+        for row, before_step in zip(ended_rows, earlier, strict=True):
+            after_reset = self._row_bytes(row)
             with _about(row):
                 self.layouts.observations.copy_raw(self._info["final_obs"][row], self.raw_obs, row)
+            if out.truncated[row] and before_step != after_reset:
+                self._watch_for_reuse(self._row_bytes(row) == after_reset)
         for row in np.flatnonzero(out.valid).tolist() if self.info_keys else ():
             info = _row_of(self._last_info() if ended[row] else self._info, row)
             with _about(row):
                 out.info[row] = [api.info_number(info, key) for key in self.info_keys]
+
+    def _row_bytes(self, row: int) -> list[bytes]:
+        return [raw[row].tobytes() for raw in self.raw_obs]
+
+    def _watch_for_reuse(self, looks_overwritten: bool) -> None:
+        """One final observation may equal the next first one by chance. Many in a row do not."""
+        self._overwritten_in_a_row += 1 if looks_overwritten else -math.inf
+        if self._overwritten_in_a_row == _SUSPICIOUS:
+            log.warning(
+                f"All {_SUSPICIOUS} episodes cut so far had a final_obs equal to the next one's "
+                "first observation. If the environment reuses one array, its reset overwrites "
+                "final_obs, and time limits are bootstrapped from the wrong state. Return a copy."
+            )
 
     def restart(self, rows: list[int], seed_of: SeedOf) -> bool:
         if self._mode == AutoresetMode.NEXT_STEP:

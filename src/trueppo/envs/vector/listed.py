@@ -8,9 +8,10 @@ import gymnasium as gym
 import numpy as np
 
 from trueppo.envs import gymnasium_api as api
-from trueppo.envs.contract import MASK_NAME, Layouts, PreparedEnv, Step
+from trueppo.envs.contract import MASK_NAME, PreparedEnv, Step
 from trueppo.envs.settings import EnvSettings
 from trueppo.envs.spaces import tree
+from trueppo.envs.spaces.layouts import Layouts
 from trueppo.envs.spaces.observations import Arrays, BadValue
 from trueppo.envs.vector.batch import SeedOf, Simulator
 from trueppo.errors import ConfigError, Error, suggest
@@ -23,38 +24,41 @@ class EnvList(Simulator):
 
     def __init__(self, factory: Factory, settings: EnvSettings, indices: range) -> None:
         self.envs: list[Any] = []
-        self._indices = indices
+        self._indices, self._made, self._spaces = indices, set[int](), dict[str, Any]()
         with contextlib.ExitStack() as on_failure:
             on_failure.callback(self.close)
-            self.envs.extend(factory() for _ in indices)
-            self._check_alike()
+            self._add(factory)  # the first one alone shows whether they all can fit
             first, count = self.envs[0], len(indices)
             spaces, is_prepared = (
                 (first.observation_space, first.action_space),
                 isinstance(first, PreparedEnv),
             )
             super().__init__(count, Layouts.of(*spaces, settings, is_prepared), settings)
+            while len(self.envs) < count:
+                self._add(factory)
             on_failure.pop_all()
         self.has_time_limit = api.has_time_limit(first)
         self.signal = (np.zeros(count), np.zeros(count, bool)) if is_prepared else None
         self._mask_sources: dict[int, api.FindMask | None] = {}
         self._infos: list[Any] = [None] * count
 
-    def _check_alike(self) -> None:
-        if len({id(env.unwrapped) for env in self.envs}) < len(self.envs):
+    def _add(self, factory: Factory) -> None:
+        index = self._indices[len(self.envs)]
+        self.envs.append(env := factory())
+        if id(env.unwrapped) in self._made:
             raise ConfigError(
                 "The factory returned the same environment twice. Make it build a new one on "
                 "each call, or set num_envs to 1."
             )
-        for index, env in zip(self._indices, self.envs, strict=True):
-            for name in ("observation_space", "action_space"):
-                if not hasattr(env, name):
-                    raise ConfigError(f"Environment {index} has no {name}. Set it in __init__.")
-                if tree.to_json(getattr(env, name)) != tree.to_json(getattr(self.envs[0], name)):
-                    raise ConfigError(
-                        f"Environment {index} has another {name} than environment "
-                        f"{self._indices[0]}. Give them all the same."
-                    )
+        self._made.add(id(env.unwrapped))
+        for name in ("observation_space", "action_space"):
+            if not hasattr(env, name):
+                raise ConfigError(f"Environment {index} has no {name}. Set it in __init__.")
+            if self._spaces.setdefault(name, space := tree.to_json(getattr(env, name))) != space:
+                raise ConfigError(
+                    f"Environment {index} has another {name} than environment {self._indices[0]}. "
+                    "Give them all the same."
+                )
 
     def reset(self, seed_of: SeedOf) -> None:
         self.restart(list(range(self.num_envs)), seed_of)

@@ -15,13 +15,14 @@ from typing import Any
 import cloudpickle
 import numpy as np
 
-from trueppo.envs.contract import Layouts, Step, VectorEnv
+from trueppo.envs.contract import Step, VectorEnv
 from trueppo.envs.settings import EnvSettings
 from trueppo.envs.spaces import tree
+from trueppo.envs.spaces.layouts import Layouts
 from trueppo.envs.spaces.observations import Arrays
 from trueppo.envs.vector.listed import EnvList, Factory
 from trueppo.envs.vector.replay import ReplayableBatch
-from trueppo.errors import ConfigError, Error, RunError
+from trueppo.errors import ConfigError, Error, RunError, reporting_exits
 from trueppo.system import machine
 from trueppo.system.children import Child
 from trueppo.system.storage import State
@@ -86,12 +87,13 @@ class _Worker:
 
     def _answer(self, request: bytes) -> bytes:
         try:
-            if request == _STEP:
-                final_info = self._envs.step(self._actions).final_info
-                return pickle.dumps(final_info) if final_info else _NO_NEWS
-            name, args, kwargs = pickle.loads(request)
-            method = getattr(self if hasattr(self, name) else self._envs, name)
-            return bytes(cloudpickle.dumps(method(*args, **kwargs)))
+            with reporting_exits():
+                if request == _STEP:
+                    final_info = self._envs.step(self._actions).final_info
+                    return pickle.dumps(final_info) if final_info else _NO_NEWS
+                name, args, kwargs = pickle.loads(request)
+                method = getattr(self if hasattr(self, name) else self._envs, name)
+                return bytes(cloudpickle.dumps(method(*args, **kwargs)))
         except Error as error:
             return pickle.dumps(error)
         except Exception:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from trueppo.config import Config
+from trueppo.envs.atari import games
 from trueppo.errors import FileError
 from trueppo.runs import folder
 from trueppo.system import tables
@@ -42,6 +43,7 @@ VITALS = (
 # A long log is thinned evenly to one or two times so many rows, but for its first ones.
 ROWS = {"progress": 200, "episodes": 1000, "vitals": 200}
 FIRST_EPISODES = 200
+_PUBLISHED_FRAMES = 400_000
 
 
 @dataclasses.dataclass(frozen=True)
@@ -58,6 +60,15 @@ class History:
     @property
     def steps(self) -> int:
         return int(self.progress["global_step"].max(initial=0))
+
+    @property
+    def cuts_games_short(self) -> bool:
+        """Whether a time limit below that of the published Atari scores ended late games."""
+        config, lengths = self.config, self.episodes.get("length", np.empty(0))
+        if config is None or config.max_episode_frames >= _PUBLISHED_FRAMES:
+            return False
+        longest = lengths[len(lengths) * 3 // 4 :].max(initial=0) * config.frame_skip
+        return bool(games.benchmark_game(self.env)) and longest > 0.98 * config.max_episode_frames
 
     def column(self, name: str, start: float = 0, end: float = 1) -> np.ndarray:
         """The known values of progress or vitals, between two shares of the steps so far."""
@@ -105,7 +116,9 @@ def read_progress(path: Path) -> Columns:
     """In the order of its steps. A long one is thinned."""
     optional = ["elapsed_s", *PROGRESS[2:]]
     columns = _read(path, PROGRESS[:2], optional, ROWS["progress"])
-    if (np.diff(columns["global_step"]) < 0).any() or np.isnan(columns["mean_reward"][-1:]).any():
+    scores = columns["mean_reward"]
+    lacks_last = np.isnan(scores[-1:]).any() and not np.isnan(scores).all()
+    if lacks_last or (np.diff(columns["global_step"]) < 0).any():
         columns = _read(path, PROGRESS[:2], optional, None)  # a sample might miss the last score
     return _in_order(path, columns)
 

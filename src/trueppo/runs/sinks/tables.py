@@ -2,11 +2,12 @@
 
 import csv
 import io
+import itertools
 import logging
 import math
 import os
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from trueppo.envs.contract import Episode
@@ -47,7 +48,9 @@ def _episode_row(episode: Episode) -> dict[str, float]:
 
 
 def with_info(row: dict[str, float], info: Mapping[str, float]) -> dict[str, float]:
-    return row | {f"info_{k}" if k.lower() in row else k: value for k, value in info.items()}
+    return row | {
+        f"info_{k}" if tables.column_name(k) in row else k: value for k, value in info.items()
+    }
 
 
 class CsvLog:
@@ -57,7 +60,7 @@ class CsvLog:
         self._name, self._path = name, (folder or Path()) / f"{name}.csv"
         self._columns, self._rows, self._is_kept = list(columns), 0, folder is not None
         self._pending: list[Mapping[str, float]] = []
-        self._flushed_at = -math.inf
+        self._flushed_at, self._is_full = -math.inf, False
 
     def append(self, rows: Iterable[Mapping[str, float]]) -> None:
         if self._is_kept:
@@ -69,10 +72,14 @@ class CsvLog:
         names = dict.fromkeys(name for row in self._pending for name in row)
         room = _MOST_COLUMNS - len(self._columns)
         new = [name for name in names if name not in self._columns][:room]
+        if not self._is_full and (dropped := [n for n in names if n not in self._columns][room:]):
+            self._is_full = True
+            log.warning(
+                f"{self._path.name} is full, at {_MOST_COLUMNS} columns. It lacks {dropped[0]!r} "
+                "and any later ones."
+            )
         if new or not self._path.exists():
-            rows = self._read()
-            self._columns += new
-            self._rewrite(rows)
+            self._rewrite(self._columns + new)
         # `value == value` is False for NaN, which is written as an empty cell.
         lines = [
             ",".join([str(value) if value == value else "" for value in cells]) + "\n"
@@ -87,26 +94,47 @@ class CsvLog:
         self._pending.clear()
         self._flushed_at = time.monotonic()
 
-    def _read(self) -> list[list[str]]:
+    def _stored_rows(self) -> Iterator[list[str]]:
         if not (self._rows and self._path.exists() and self._path.stat().st_size):
-            return []
-        header, rows = tables.read_table(self._path, self._columns[:1])
-        # By name, since a spreadsheet may have saved the file since.
-        places = {tables.column_name(name): i for i, name in enumerate(header)}
-        places |= {name: i for i, name in enumerate(header)}
-        names = map(tables.as_text, self._columns)
-        order = [places.get(name, places.get(tables.column_name(name))) for name in names]
-        return [
-            ["" if i is None else row[i].replace(",", ".") for i in order]
-            for row in rows[: self._rows]
-        ]
+            return
+        with tables.open_table(self._path, self._columns[:1], limit_mb=math.inf) as table:
+            # By name, since a spreadsheet may have saved the file since.
+            places = {tables.column_name(name): i for i, name in enumerate(table.header)}
+            places |= {name: i for i, name in enumerate(table.header)}
+            names = map(tables.as_text, self._columns)
+            order = [places.get(name, places.get(tables.column_name(name))) for name in names]
+            for row in itertools.islice(table.rows, self._rows):
+                yield ["" if i is None else row[i].replace(",", ".") for i in order]
 
-    def _rewrite(self, rows: list[list[str]]) -> None:
-        text = io.StringIO()
-        writer = csv.writer(text, lineterminator="\n")
-        writer.writerow(map(tables.as_text, self._columns))
-        writer.writerows(row + [""] * (len(self._columns) - len(row)) for row in rows)
-        storage.write_atomically(self._path, text.getvalue().encode())
+    def _rewrite(self, columns: list[str]) -> None:
+        """Write the first `_rows` rows again, in our own form, under these columns."""
+        padding, rows = "," * (len(columns) - len(self._columns)), itertools.count()
+        lines = (
+            f"{','.join(row)}{padding}\n".encode()
+            for row, _ in zip(self._stored_rows(), rows, strict=False)
+        )
+        storage.write_atomically(self._path, itertools.chain([_header(columns)], lines))
+        self._columns, self._rows = columns, next(rows)
+
+    def _cut_back(self) -> bool:
+        """Drop the rows past `_rows` without parsing any, if the file is still as we wrote it."""
+        with storage.writing(self._path), self._path.open("r+b") as file:
+            if file.readline() != _header(self._columns):
+                return False
+            left = self._rows
+            while left and (lines := file.readlines(1 << 20)):
+                block = b"".join(lines[:left])
+                if block.count(b",") != len(lines[:left]) * (len(self._columns) - 1):
+                    return False
+                if not block.endswith(b"\n") or any(
+                    mark in b"\n" + block for mark in (b"\r", b"\n,", b'"')
+                ):
+                    return False
+                file.seek(len(block) - sum(map(len, lines)), os.SEEK_CUR)
+                left -= len(lines[:left])
+            if not left:
+                file.truncate(file.tell())
+            return not left
 
     def state_dict(self) -> State:
         self.flush(sync=True)
@@ -117,10 +145,16 @@ class CsvLog:
         if self._name not in state:  # an older release did not write this log
             return
         self._columns, self._rows = list(state[self._name]["columns"]), state[self._name]["rows"]
-        rows = self._read()
-        self._rewrite(rows)
-        if missing := self._rows - len(rows):
+        expected = self._rows
+        if not (self._path.exists() and self._cut_back()):
+            self._rewrite(self._columns)
+        if missing := expected - self._rows:
             log.warning(
                 f"{self._path.name} has lost {missing:,} rows. The run goes on without them."
             )
-        self._rows = len(rows)
+
+
+def _header(columns: list[str]) -> bytes:
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerow(map(tables.as_text, columns))
+    return text.getvalue().encode(errors="replace")

@@ -1,0 +1,82 @@
+"""Both of an environment's spaces as flat arrays: how large those are, and what they mean."""
+
+import dataclasses
+import math
+import zlib
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from trueppo.envs.settings import EnvSettings
+from trueppo.envs.spaces import tree
+from trueppo.envs.spaces.actions import DISCRETE, ActionLayout
+from trueppo.envs.spaces.observations import VECTOR, ObservationLayout
+from trueppo.system import machine
+
+_STEP_BYTES = 200  # of the numbers that a rollout and its update hold for any step
+
+
+@dataclasses.dataclass
+class Layouts:
+    """How an environment's spaces become flat arrays."""
+
+    observations: ObservationLayout
+    actions: ActionLayout
+    masked: bool = False  # known after the first reset
+
+    @classmethod
+    def of(cls, observed: Any, acted: Any, settings: EnvSettings, stacked: bool) -> "Layouts":
+        """`stacked` says that the environment stacks its own frames."""
+        return cls(ObservationLayout(observed, settings, stacked), ActionLayout(acted, settings))
+
+    def require_memory(self, envs: int, steps: int) -> None:
+        shapes = self.observations.shapes().values()
+        obs = sum(math.prod(shape) * np.dtype(dtype).itemsize for shape, dtype in shapes)
+        noise = 13 * (self.actions.options + self.actions.continuous)  # drawn, stored and masked
+        require_rollout_memory(envs, steps, obs + noise)
+
+    def meaning(self, with_scales: bool = True) -> dict[str, str]:
+        """What a network's inputs and outputs stand for. Equal meanings fit the same weights."""
+        meaning = {}
+        for field in self.observations.fields:
+            place = f"image {field.image_axes}" if field.key != VECTOR else _span(field.columns)
+            values = f", values from {_brief(field.first)}" if field.one_hot else ""
+            meaning[field.label] = f"shape {field.shape}, {place}{values}"
+        for leaf in self.actions.leaves:
+            text = f"{leaf.key} {leaf.space.shape}, {_span(leaf.columns)}"
+            if leaf.key == DISCRETE:
+                text += f", {_brief(self.actions.counts[leaf.columns])} from {_brief(leaf.first)}"
+            elif with_scales and leaf.scale is not None:
+                low, high = leaf.centre - leaf.scale, leaf.centre + leaf.scale
+                text += f", from {_brief(low)} to {_brief(high)}"
+            meaning[f"action {tree.dotted(leaf.path, '')!r}" if leaf.path else "action"] = text
+        return meaning
+
+
+def require_rollout_memory(envs: int, steps: int, step_bytes: int = 0) -> None:
+    size = envs * (steps + 3) * (step_bytes + _STEP_BYTES)
+    machine.require_memory(
+        size, f"A rollout of {envs:,} x {steps:,} steps", "num_envs or rollout_steps"
+    )
+
+
+def _span(columns: slice) -> str:
+    return f"columns {columns.start} to {columns.stop - 1}"
+
+
+def _brief(values: Any) -> str:
+    numbers = np.ravel(values).tolist()
+    if len(set(numbers)) == 1 or len(numbers) <= 8:
+        return str(numbers[0] if len(set(numbers)) == 1 else numbers)
+    return f"{numbers[:4]} and more ({zlib.crc32(str(numbers).encode()):08x})"
+
+
+def first_difference(
+    ours: Mapping[str, Any], theirs: Mapping[str, Any]
+) -> tuple[str, Any, Any] | None:
+    """The first name under which two tables differ, and its two values."""
+    names = (name for name in {**ours, **theirs} if ours.get(name) != theirs.get(name))
+    return next(
+        ((name, ours.get(name, "absent"), theirs.get(name, "absent")) for name in names), None
+    )

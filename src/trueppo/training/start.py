@@ -1,0 +1,68 @@
+"""A new run's settings, and the agent that it starts from, if any."""
+
+import dataclasses
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from trueppo.config import Config
+from trueppo.config.settings import NETWORK_PARTS, OF_THE_WEIGHTS, PARTS, overlay, respelt
+from trueppo.envs.source import EnvSource
+from trueppo.errors import ConfigError, FileError
+from trueppo.system import storage
+from trueppo.system.fingerprints import fingerprint
+from trueppo.system.storage import State
+
+AGENT_FILE = "agent.safetensors"
+
+
+@dataclasses.dataclass(frozen=True)
+class Start:
+    """What `init_from` names, read once, so that a later change to its file changes nothing."""
+
+    name: str  # its path, or a placeholder for an `Agent`
+    state: State  # as in an agent file
+    config: Config
+
+    @property
+    def checksum(self) -> str:
+        return fingerprint(self.state["network"])
+
+
+def agent_file(path: str | os.PathLike[str]) -> Path:
+    path = Path(path).expanduser()
+    return path / AGENT_FILE if path.is_dir() else path
+
+
+def read_start(init_from: Any) -> Start | None:
+    if init_from is None or isinstance(init_from, Start):
+        return init_from
+    if not isinstance(init_from, str | os.PathLike):
+        from trueppo.training.agent import Agent, state_of_agent  # with torch, which a path spares
+
+        if not isinstance(init_from, Agent):
+            raise ConfigError(f"init_from is {init_from!r:.60}. Give an Agent, or a path to one.")
+        return Start("<Agent>", state_of_agent(init_from), init_from.config)
+    state = storage.read_state(path := agent_file(init_from).resolve(), "agent")
+    if not {"env", "settings", "network", "observation_space", "action_space"} <= state.keys():
+        raise FileError(f"{path} is not a whole agent. Copy it again.")
+    return Start(str(path), state, Config(**state["settings"]))
+
+
+def configured(
+    source: EnvSource, preset: str | None, settings: Mapping[str, Any], start: Start | None = None
+) -> Config:
+    """Later wins: the preset, what the starting agent's weights need, the user's settings."""
+    inherited, settings = {}, respelt(settings)
+    if start is not None:
+        inherited = {name: getattr(start.config, name) for name in OF_THE_WEIGHTS}
+        for name in set(NETWORK_PARTS) - settings.keys():
+            if start.name != "<Agent>" and inherited[name] not in PARTS[name]:
+                raise ConfigError(
+                    f"{start.name} needs the {name} {inherited[name]!r}, and trueppo imports no "
+                    f"code that a file names. If you trust it, name it with --{name} ({name}=)."
+                )
+    if source.vector is not None:
+        settings["num_envs"] = source.vector.num_envs
+    return Config.from_preset(preset or source.preset, **overlay(inherited, settings))

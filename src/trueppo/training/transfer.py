@@ -1,0 +1,88 @@
+"""Giving a new model another agent's weights. They must mean here what they meant there."""
+
+import numpy as np
+import torch
+
+from trueppo.config import Config
+from trueppo.config.settings import NETWORK_PARTS, OF_THE_WEIGHTS, PARTS, to_stored
+from trueppo.envs.spaces.actions import CONTINUOUS, ActionLayout
+from trueppo.envs.spaces.layouts import Layouts, first_difference
+from trueppo.errors import ConfigError
+from trueppo.networks.model import Model
+from trueppo.system import usercode
+from trueppo.training.agent import load_weights, stored_layouts
+from trueppo.training.start import Start
+
+# These show in the layouts or in the weights' shapes, wherever they make any difference.
+_JUDGED_BY_EFFECT = {"image_layout", "ignore_keys", "critic_only_keys", "scale_actions"}
+_JUDGED_BY_EFFECT |= {"full_action_space", "memory_size", "subtract_background"}
+_SAME_TASK = ("env_kwargs", "gamma", "sign_rewards", "shape_rewards", "frame_skip")
+
+
+def start_from(start: Start, model: Model, config: Config, env_name: str) -> None:
+    ours, theirs = Layouts(model.observations, model.actions), stored_layouts(start.state)
+    # A Gaussian's mean and std can be converted to other bounds. No other distribution's can.
+    with_scales = config.distribution != "gaussian"
+    there = _settings(start.config, model) | theirs.meaning(with_scales)
+    if difference := first_difference(there, _settings(config, model) | ours.meaning(with_scales)):
+        name, old, new = difference
+        raise ConfigError(
+            f"The agent in {start.name} does not fit this network: its {name} is {old}, and here "
+            f"it is {new}. Its weights would mean something else. Match them, or drop init_from."
+        )
+    load_weights(model, start.state, start.name)
+    if not with_scales:
+        _keep_actions_in_their_units(model, theirs.actions)
+    is_same_env = start.state["env"] == env_name
+    then, now = to_stored(start.config), to_stored(config)
+    # A name proves nothing about the user's own code, or about what was an object.
+    is_proof = not (usercode.names_code(env_name) or usercode.is_placeholder(env_name))
+    if not (is_same_env and is_proof and all(then[name] == now[name] for name in _SAME_TASK)):
+        model.inherit(is_same_env)
+
+
+def _settings(config: Config, model: Model) -> dict[str, object]:
+    """Those that bear on the weights of this model."""
+    observed, has_pixels = model.observations, bool(model.observations.images)
+    is_moot = {
+        "activation": not observed.width or config.encoder not in PARTS["encoder"],
+        "hidden_sizes": not observed.width or config.encoder not in PARTS["encoder"],
+        "distribution": not model.actions.continuous,
+        "stack_padding": config.frame_stack == 1,
+        "frame_size": not observed.prestacked,
+        "normalize_obs": not any(f.is_box for f in observed.vectors) and not _measures(model),
+        "obs_clip": not config.normalize_obs,
+        "unit_free": not config.normalize_obs
+        or not (has_pixels or any(f.is_box for f in observed.vectors)),
+    }
+    names = [
+        name for name in OF_THE_WEIGHTS if not (name in _JUDGED_BY_EFFECT or is_moot.get(name))
+    ]
+    values = {name: getattr(config, name) for name in names}
+    values |= {name: "your own" for name in NETWORK_PARTS if values[name] not in PARTS[name]}
+    return values | ({} if values["encoder"] == "your own" else {"encoder": "built in"})
+
+
+def _measures(model: Model) -> bool:
+    """Whether some image has no known scale, so that `normalize_obs` would measure it."""
+    return any(not pixels.is_photograph for _, pixels in model.pixels())
+
+
+def _units(layout: ActionLayout) -> np.ndarray:
+    """For each continuous action: what the policy's 0 stands for, and its 1."""
+    units = np.tile([[0.0], [1.0]], layout.continuous)
+    for leaf in layout.leaves:
+        if leaf.key == CONTINUOUS and leaf.scale is not None:
+            units[:, leaf.columns] = leaf.centre, np.where(leaf.scale > 0, leaf.scale, 1)
+    return units
+
+
+@torch.no_grad()
+def _keep_actions_in_their_units(model: Model, earlier: ActionLayout) -> None:
+    (old_centre, old_scale), (centre, scale) = _units(earlier), _units(model.actions)
+    head, means = model.network.policy, slice(model.actions.options, None)
+    factor, shift = model.tensors(np.float32([old_scale, old_centre - centre] / scale))
+    if head.log_std is not None:
+        head.linear.weight[means] *= factor[:, None]
+        head.linear.bias[means] = head.linear.bias[means] * factor + shift
+        head.log_std.add_(factor.log())
