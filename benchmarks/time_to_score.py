@@ -30,7 +30,7 @@ from trueppo.system import tables
 
 FOLDER, PLOT = Path("trials/atari-fast"), Path(__file__).parents[1] / "docs/time-to-score.png"
 STEPS = 1_000_000
-TARGET, PEER_STEPS_TO_TARGET = 18, 3_000_000  # by the published curve
+TARGET, PEER_STEPS_TO_TARGET = 18, 1_900_000  # by our run of the original recipe: results/pong.csv
 SEEDS, STICKY_SEEDS = [1, 2, 3, 4, 5], [1, 2, 3]
 UNTOUCHED = ["BeamRider", "Enduro", "Seaquest", "SpaceInvaders"]
 ABLATIONS = {
@@ -95,18 +95,13 @@ def pong() -> dict:
 
 
 def draw(runs: dict[int, dict], peer: float) -> None:
-    figure, axes = plt.subplots(figsize=(6.4, 3.2), layout="constrained")
-    for seed, run in runs.items():
-        steps, means = last_20(FOLDER / "timed/Pong" / str(seed))
-        label = "trueppo, atari-fast: each seed's last 20 games" if seed == SEEDS[0] else None
-        axes.plot(steps / run["steps"] * run["seconds"] / 60, means, color="#0072b2", label=label)
-    steps, scores = published.curve("Pong")
-    shown = steps <= PEER_STEPS_TO_TARGET
-    label = "the published curve, at Stable-Baselines3's speed"
-    axes.plot(steps[shown] / peer / 60, scores[shown], "o--", color="grey", label=label)
-    axes.set(xlabel="minutes", ylabel="Pong score", xscale="log", ylim=(-21, 21))
-    axes.xaxis.set_major_formatter("{x:g}")
-    figure.legend(frameon=False, loc="outside upper left")
+    minutes = {f"atari-fast, seed {seed}": run["seconds"] / 60 for seed, run in runs.items()}
+    minutes["the original recipe, at\nStable-Baselines3's speed"] = PEER_STEPS_TO_TARGET / peer / 60
+    figure, axes = plt.subplots(figsize=(6.4, 2.6), layout="constrained")
+    bars = axes.barh(list(minutes), list(minutes.values()), color=[*["#0072b2"] * len(runs), "grey"])
+    axes.bar_label(bars, fmt="{:.0f}", padding=3)
+    axes.set(xlabel=f"minutes until the last 20 games of Pong average {TARGET}", xmargin=0.08)
+    axes.invert_yaxis()
     figure.savefig(PLOT, dpi=110)
 
 
@@ -114,7 +109,7 @@ def untouched(game: str) -> dict:
     [run] = timed(game, SEEDS[:1]).values()
     return run | {
         "published": float(np.interp(STEPS, *published.curve(game))),
-        "times_sooner": round(STEPS / statistics.fmean(run["peer"]) / run["seconds"], 1),
+        "speed_ratio": round(STEPS / statistics.fmean(run["peer"]) / run["seconds"], 1),
     }
 
 

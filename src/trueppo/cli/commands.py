@@ -47,7 +47,7 @@ def train(args: Namespace) -> int:
 
 
 def resume(args: Namespace) -> int:
-    return _train_to_end(trueppo.Run.open(args.run, env=args.env, **_hints(args), **args.settings))
+    return _train_to_end(trueppo.Run.open(args.run, env=args.env, **args.settings))
 
 
 def eval(args: Namespace) -> int:

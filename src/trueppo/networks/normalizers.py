@@ -5,10 +5,12 @@ import math
 import numpy as np
 
 from trueppo.envs.spaces.observations import ObservationLayout
+from trueppo.errors import ConfigError
 from trueppo.networks.layers import NetworkSpec
 from trueppo.system.jit import Array, kernel
 
 _COUNT, _MEAN, _SQUARES = range(3)  # rows of the moments; the last sums squared deviations
+_EPSILON = 1e-8  # added to the variance, in the user's units, unless `unit_free`
 _INHERITED_WEIGHT = 10_000  # samples, at most, that another task's statistics count for
 
 
@@ -42,7 +44,7 @@ class ObservationNormalizer:
             self.active[field.columns] = spec.normalize_obs and field.is_box
         self.is_active = bool(self.active.any())
         self.clip = spec.obs_clip or math.inf
-        self.epsilon = 0.0 if spec.unit_free else 1e-8  # added to the variance, in the user's units
+        self.epsilon = 0.0 if spec.unit_free else _EPSILON
         self.moments = np.zeros((3, layout.width))
 
     def learn(self, vectors: Array, valid: Array, out: Array) -> None:
@@ -64,6 +66,16 @@ class ObservationNormalizer:
             # A trained agent's inputs may well be ten times narrower than all that it has seen.
             old = adapted(self.moments, new, narrowest=0.01) if is_inherited else self.moments
             self.moments[...] = merged(old, new)
+
+    def convert_from(self, unit_free: bool) -> None:
+        """Make moments that were kept under this `unit_free` give the same inputs here."""
+        count, _, squares = self.moments
+        converted = squares + count * ((0.0 if unit_free else _EPSILON) - self.epsilon)
+        if ((squares > 0) & (converted < 0)).any():
+            raise ConfigError(
+                "The starting agent reads observations too small for unit_free false. Set it true."
+            )
+        squares[:] = np.maximum(converted, 0)
 
     def mean_and_std(self) -> tuple[Array, Array]:
         """A column that has never varied has an infinite std, and so reads as 0."""

@@ -34,7 +34,7 @@ def stored_run(
     env_name, stored = folder.read_config(path)
     for name in given.keys() - set(CHANGEABLE_ON_RESUME):
         if (new := checked(name, given[name])) != getattr(stored, name):
-            raise recipe.refusal(name, to_stored(stored)[name], new)
+            raise recipe.refusal(name, to_stored(stored)[name], list(new) if isinstance(new, tuple) else new)
     config = stored.replace(**given)
     for name in PARTS:
         if usercode.is_placeholder(getattr(config, name)):

@@ -31,6 +31,7 @@ def start_from(start: Start, model: Model, config: Config, env_name: str) -> Non
             f"it is {new}. Its weights would mean something else. Match them, or drop init_from."
         )
     load_weights(model, start.state, start.name)
+    model.obs_normalizer.convert_from(start.config.unit_free)
     if not with_scales:
         _keep_actions_in_their_units(model, theirs.actions)
     is_same_env = start.state["env"] == env_name
@@ -43,7 +44,7 @@ def start_from(start: Start, model: Model, config: Config, env_name: str) -> Non
 
 def _settings(config: Config, model: Model) -> dict[str, object]:
     """Those that bear on the weights of this model."""
-    observed, has_pixels = model.observations, bool(model.observations.images)
+    observed = model.observations
     is_moot = {
         "activation": not observed.width or config.encoder not in PARTS["encoder"],
         "hidden_sizes": not observed.width or config.encoder not in PARTS["encoder"],
@@ -52,8 +53,7 @@ def _settings(config: Config, model: Model) -> dict[str, object]:
         "frame_size": not observed.prestacked,
         "normalize_obs": not any(f.is_box for f in observed.vectors) and not _measures(model),
         "obs_clip": not config.normalize_obs,
-        "unit_free": not config.normalize_obs
-        or not (has_pixels or any(f.is_box for f in observed.vectors)),
+        "unit_free": not (config.normalize_obs and _measures(model)),  # vectors are converted
     }
     names = [
         name for name in OF_THE_WEIGHTS if not (name in _JUDGED_BY_EFFECT or is_moot.get(name))
