@@ -15,14 +15,15 @@ from hypothesis import strategies as st
 import trueppo
 from tests.probes import Anything
 from trueppo import Config, Run
-from trueppo.engines.compiled import mlp
+from trueppo.engines.compiled import functions
 from trueppo.engines.optimizer import Optimizer
 from trueppo.engines.torch.engine import TorchEngine
 from trueppo.ppo.rollout import Epoch
 
 CHOICES = {
     "hidden_sizes": st.lists(st.integers(1, 20), max_size=3),
-    "activation": st.sampled_from(["tanh", "relu"]),
+    "activation": st.sampled_from(functions.ACTIVATIONS[1:]),
+    "layer_norm": st.booleans(),
     "weight_init": st.sampled_from(["orthogonal", "pytorch"]),
     "num_envs": st.integers(1, 6),
     "value_clip": st.sampled_from([None, 0.05]),
@@ -85,12 +86,15 @@ def test_the_compiled_engine_matches_autograd(
     order = random.permutation(rollout.logp.size)
     bounds = np.append(np.arange(0, len(order), minibatch), len(order))[:5]
     for half, span in learner.optimizer.spans.items():
-        start, results = flat.clone(), []
+        start, results, limit = flat.clone(), [], np.inf if half == "value" else kl_limit
         for engine, optimizer in zip(engines, optimizers, strict=True):
             flat.copy_(start)
-            epoch = Epoch(half, order, bounds, 1, 1e-3 / optimizer.rates[half], 0.2, kl_limit)
+            epoch = Epoch(half, order, bounds, 1, 1e-3 / optimizer.rates[half], 0.2, limit)
             rows, stopped = engine.update(rollout, epoch, learner.objective, optimizer)
-            table = [[row[name] for name in sorted(row)] for row in rows]
+            # An optimiser of one half has no use for the other half's statistics.
+            of_value = {"value_loss", "grad_norm"}
+            names = {"value": of_value, "policy": rows[0].keys() - {"value_loss"}}.get(half, rows[0])
+            table = [[row[name] for name in sorted(names)] for row in rows]
             results.append((stopped, table, flat.numpy().copy()))
         (our_stop, *ours), (their_stop, *theirs) = results
         assert our_stop == their_stop

@@ -171,7 +171,8 @@ class Config:
 
     encoder: Code = _network("auto", f"{', '.join(PARTS['encoder'])}, or file.py:Name of a module.")
     hidden_sizes: tuple[int, ...] = _network((64, 64), "The MLP's layers.", least=1, most=16_384)
-    activation: Literal["tanh", "relu"] = _network("tanh", "The MLP's. Convolutions use ReLU.")
+    activation: Literal["tanh", "relu", "leaky_relu", "elu", "silu", "gelu"] = _network("tanh", "The MLP's. Convolutions use ReLU.")
+    layer_norm: bool = _network(False, "Normalise each layer of the MLP, before its activation.")
     weight_init: Literal["orthogonal", "pytorch"] = _network(
         "orthogonal", "Gains sqrt 2, 0.01 (policy) and 1 (value), or PyTorch's default."
     )
@@ -252,7 +253,7 @@ OF_THE_WEIGHTS = (
     *("encoder", "hidden_sizes", "activation", "shared_encoder", "memory", "memory_size"),
     *("distribution", "scale_actions", "full_action_space", "frame_size", "frame_stack"),
     *("stack_padding", "image_layout", "critic_only_keys", "ignore_keys", "subtract_background"),
-    *("normalize_obs", "unit_free", "obs_clip", "normalize_reward"),
+    *("layer_norm", "normalize_obs", "unit_free", "obs_clip", "normalize_reward"),
 )
 OF_THE_MACHINE = tuple(name for name, f in SETTINGS.items() if f.metadata["group"] == "machine")
 # What a run is made of. The others say where, how watchfully and with which seed it ran.

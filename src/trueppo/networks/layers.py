@@ -19,6 +19,7 @@ class NetworkSpec:
     memory_size: int
     hidden_sizes: tuple[int, ...]
     activation: str
+    layer_norm: bool
     weight_init: str
     shared_encoder: bool
     log_std_init: float
@@ -35,6 +36,7 @@ class NetworkSpec:
 
 Layer = TypeVar("Layer", nn.Linear, nn.Conv2d)
 _BYTES_A_WEIGHT = 40  # with its gradients, Adam's moments, and their copies in a checkpoint
+_ACTIVATIONS = {"tanh": nn.Tanh, "relu": nn.ReLU, "leaky_relu": nn.LeakyReLU, "elu": nn.ELU, "silu": nn.SiLU, "gelu": nn.GELU}
 HIDDEN_GAIN = math.sqrt(2)
 
 
@@ -57,7 +59,8 @@ def mlp(inputs: int, spec: NetworkSpec) -> nn.Sequential:
     )
     for before, after in itertools.pairwise((inputs, *spec.hidden_sizes)):
         layers.append(initialized(nn.Linear(before, after), spec))
-        layers.append(nn.Tanh() if spec.activation == "tanh" else nn.ReLU())
+        layers.extend([nn.LayerNorm(after)] if spec.layer_norm else [])
+        layers.append(_ACTIVATIONS[spec.activation]())
     return layers
 
 

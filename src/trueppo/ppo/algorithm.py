@@ -80,13 +80,14 @@ class Algorithm:
         epochs = spec.value_epochs or 0 if half == "value" else spec.epochs
         sequences, bounds = _minibatches(rollout.valid, spec)
         statistics, stopped = Statistics(), False
+        samples = replace(rollout, advantages=estimate[1], targets=estimate[2])
         for number in range(epochs if len(sequences) else 0):
             if number and spec.recompute_advantages:
                 values = self.values(rollout.obs, rollout.memory)
                 estimate = self._estimate(self._with_values(rollout, values))
+                samples = replace(rollout, advantages=estimate[1], targets=estimate[2])
             order = sequences[self.shuffler.permutation(len(sequences))].ravel()
             epoch = Epoch(half, order, bounds, length, rate_scale, clip, kl_limit)
-            samples = replace(rollout, advantages=estimate[1], targets=estimate[2])
             rows, stopped = self.run_epoch(samples, epoch)
             statistics += rows
             if stopped or (spec.kl_stop == "after_epoch" and rows[-1]["approx_kl"] > target_kl):

@@ -1,6 +1,8 @@
 """Numba compilation with a disk cache that is optional and never stale."""
 
+import functools
 import inspect
+import logging
 import zlib
 from collections.abc import Callable
 from pathlib import Path
@@ -8,6 +10,7 @@ from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
+from numba.core import event
 
 from trueppo.system.fingerprints import fingerprint
 
@@ -15,11 +18,22 @@ Array = np.ndarray
 _CONSTANTS = (int, float, tuple, np.generic, np.ndarray)
 F = TypeVar("F", bound=Callable[..., Any])
 
-# Reordering sums lets loops vectorise. The flags that assume away NaN and infinity stay off.
-# A loop that vectorises must not both sum floats and write to an array. It would get a vector and
-# a scalar version, which add in different orders, and the arrays' addresses would choose between
-# them. The one in `log_softmax` does both, and is safe only while it compiles to scalar code.
-_REORDER = {"reassoc", "contract", "nsz"}
+log = logging.getLogger(__name__)
+
+
+class _Announcer(event.Listener):
+    has_spoken = False
+
+    def on_start(self, happening: Any) -> None:
+        if not self.has_spoken and happening.data["dispatcher"].__module__.startswith("trueppo."):
+            self.has_spoken = True
+            log.info("Compiling kernels for this CPU. That takes some seconds, and only once.")
+
+    def on_end(self, happening: Any) -> None:
+        pass
+
+
+event.register("numba:compile", _Announcer())
 
 
 def _imported(function: Callable[..., Any]) -> list[Any]:
@@ -41,15 +55,43 @@ def _imported(function: Callable[..., Any]) -> list[Any]:
     ]
 
 
-def kernel(function: F) -> F:
-    """Compile `function` on first use."""
+@functools.cache
+def _checksum(folder: Path) -> int:
+    return zlib.crc32(b"".join(file.read_bytes() for file in sorted(folder.glob("*.py"))))
+
+
+def _compiled(function: F, decorator: Any, **options: Any) -> F:
     # Numba notices changes to a kernel's own file, but not to what that takes from other files.
-    own_file = Path(function.__code__.co_filename).read_bytes()
-    function.__qualname__ += "_" + fingerprint(
-        [zlib.crc32(own_file), sorted(_REORDER), _imported(function)]
-    )
-    options = {"fastmath": _REORDER, "error_model": "numpy", "nogil": True}
+    sources = _checksum(Path(function.__code__.co_filename).parent)
+    function.__qualname__ += "_" + fingerprint([sources, sorted(options), _imported(function)])
     try:
-        return cast(F, numba.njit(cache=True, **options)(function))
+        return cast(F, decorator(cache=True, error_model="numpy", **options)(function))
     except RuntimeError:  # neither the install nor the user's cache folder is writable
-        return cast(F, numba.njit(**options)(function))
+        return cast(F, decorator(error_model="numpy", **options)(function))
+
+
+def kernel(function: F) -> F:
+    """Compile `function` on first use. Its sums keep their order."""
+    return _compiled(function, numba.njit, nogil=True, no_cfunc_wrapper=True, fastmath={"contract"})
+
+
+def entry(function: F) -> F:
+    """A kernel that makes no array, and so compiles and starts sooner."""
+    return _compiled(function, numba.njit, nogil=True, no_cfunc_wrapper=True, _nrt=False)
+
+
+def routine(function: F) -> F:
+    """Code that only other compiled code calls. It is cached as a part of that."""
+    options: Any = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "_nrt": False}
+    compiled = numba.njit(error_model="numpy", **options)(function)
+    # Numba would compile it once more for each constant that a caller passes.
+    typed = compiled.get_call_template
+    compiled.get_call_template = lambda kinds, named: typed(map(numba.types.unliteral, kinds), named)
+    return cast(F, compiled)
+
+
+def job(function: Callable[[int, int, int], None]) -> Callable[[], int]:
+    """A C function of three integers. Calling the result compiles it, and gives its address."""
+    as_c = functools.partial(numba.cfunc, "void(int64, int64, int64)")
+    compiled: Any = functools.cache(lambda: _compiled(function, as_c, _nrt=False))
+    return lambda: int(compiled().address)

@@ -48,6 +48,7 @@ def _settings(config: Config, model: Model) -> dict[str, object]:
     is_moot = {
         "activation": not observed.width or config.encoder not in PARTS["encoder"],
         "hidden_sizes": not observed.width or config.encoder not in PARTS["encoder"],
+        "layer_norm": not observed.width or config.encoder not in PARTS["encoder"],
         "distribution": not model.actions.continuous,
         "stack_padding": config.frame_stack == 1,
         "frame_size": not observed.prestacked,

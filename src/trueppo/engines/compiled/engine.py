@@ -2,16 +2,16 @@
 
 import contextlib
 import math
+import threading
 from collections.abc import Iterator
 
 import numpy as np
-import scipy.linalg.cython_blas  # noqa: F401  (the kernels' BLAS, loaded so that it can be found)
-import threadpoolctl
 from numpy.lib.stride_tricks import sliding_window_view
 from torch import nn
 
-from trueppo.engines.compiled import mlp, policy, update
-from trueppo.engines.optimizer import BETA2, NORM_EPSILON, Optimizer
+from trueppo.engines.compiled import functions, policy, pool, update
+from trueppo.engines.compiled.plan import BLOCK, TALLIES, Dense, Shape, Workshop, address, aligned
+from trueppo.engines.optimizer import NORM_EPSILON, Optimizer
 from trueppo.engines.protocol import Decision
 from trueppo.envs.spaces.actions import CONTINUOUS, DISCRETE
 from trueppo.envs.spaces.observations import MASK, VECTOR, Arrays
@@ -19,122 +19,138 @@ from trueppo.networks.model import Model, torch_threads
 from trueppo.ppo.objective import Objective
 from trueppo.ppo.rollout import STATISTICS, Epoch, Rollout, Statistics, UpdateSpec
 
-_NO_MASKS = np.zeros((0, 0), bool)
-
 
 class CompiledEngine:
     def __init__(self, model: Model, threads: int) -> None:
-        self._threads, network = threads, model.network
-        self._blas = threadpoolctl.ThreadpoolController().select(user_api="blas")
-        self._flat, self._edges = network.flat.numpy(), model.actions.edges.astype(np.int64)
-        start = (
-            0 if network.policy.log_std is None else int(network.policy.log_std.storage_offset())
-        )
-        self._log_std = slice(start, start + model.actions.continuous)
-        self._noise_width = model.actions.options + model.actions.continuous
-        self._actor = _chain(model, network.actor, network.policy.linear)
-        self._critic = _chain(model, network.critic or network.actor, network.value)
-        self._layers = _joined(self._actor, self._critic, network.critic is None)
-        self._policy = (self._flat, self._actor, self._flat[self._log_std], self._edges)
+        self.flat, self.shape = model.network.flat.numpy(), _shape(model)
+        self._actor = policy.Actor(self.shape, self.flat)
+        self._workshop = Workshop(self.shape, self.flat, min(threads, pool.MOST_JOBS))
+        self._pool, self._lock = pool.Pool(self._workshop), threading.Lock()
+        # A shared encoder makes one tower of all the layers.
+        split = model.network.split if self.shape.critic_start else len(self.flat)
+        self._workshop.set(split=split, parameters=len(self.flat))
+        self._partials = self._tallies = np.empty((0, 0), np.float32)
+        self._given: tuple[object, ...] = (None, None, None)  # what the plan was last told of
+        self._samples: Arrays = {}
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
-        with self._blas.limit(limits=self._threads), torch_threads(1):
-            yield
+        try:
+            with torch_threads(1):
+                yield
+        finally:
+            self._pool.rest()
 
     def acting(self) -> contextlib.AbstractContextManager[None]:
         return contextlib.nullcontext()
 
     def act(self, obs: Arrays, memory: np.ndarray, noise: np.ndarray | None) -> Decision:
-        if noise is None:
-            noise = np.zeros((len(memory), self._noise_width), np.float32)
-        masks = obs.get(MASK, _NO_MASKS)
-        discrete, continuous, logp = policy.act(*self._policy, obs[VECTOR], masks, noise)
-        return {DISCRETE: discrete, CONTINUOUS: continuous}, logp, None, memory
+        decision: Decision = self._actor.act(obs, memory, noise)
+        return decision
 
     def values(self, obs: Arrays, memory: np.ndarray) -> np.ndarray:
-        vectors = obs[VECTOR].reshape(-1, obs[VECTOR].shape[-1])
-        return mlp.last_output(self._flat, self._critic, vectors).reshape(memory.shape[:-1])
+        values = np.empty(memory.shape[:-1], np.float32)
+        vectors = np.ascontiguousarray(obs[VECTOR], np.float32).reshape(values.size, self.shape.width)
+        jobs = min(values.size // (2 * BLOCK) + 1, pool.MOST_JOBS)
+        with self._lock:
+            self._given = (None, None, None)
+            self._workshop.set(obs=address(vectors), values=address(values), order=0)
+            self._workshop.set(size=values.size, chunks=jobs)
+            if jobs > 1:
+                self._pool.wake()
+            pool.lead(self._pool.address, policy.infer(), jobs)
+        return values
 
     def update(
         self, rollout: Rollout, epoch: Epoch, objective: Objective, optimizer: Optimizer
     ) -> tuple[Statistics, bool]:
-        gradient, span = optimizer.gradient.numpy(), optimizer.spans[epoch.half]
-        network = update.Network(
-            *(self._flat, self._layers, len(self._actor) - 1, self._flat[self._log_std]),
-            *(self._edges, gradient, gradient[self._log_std], optimizer.moments.numpy()),
-        )
-        data, settings = _samples(rollout), _settings(objective.spec, optimizer, epoch)
-        first, count = optimizer.steps[epoch.half] + 1, len(epoch.bounds) - 1
-        epsilons = np.full(count, optimizer.spec.adam_epsilon)
-        if optimizer.spec.adam_style == "tensorflow":
-            epsilons /= [math.sqrt(1 - BETA2 ** (first + i)) for i in range(count)]
+        self._pool.wake()
+        given = (rollout, optimizer, (epoch.half, *epoch[4:]))
+        if not (given[0] is self._given[0] and given[1:] == self._given[1:]):
+            self._describe(rollout, epoch, objective.spec, optimizer)
+            self._given = given
+        self._workshop.set(step=optimizer.steps[epoch.half])
+        phases = update.differentiate(), update.combine(), update.adam()
+        where, order = (self._workshop.address, self._pool.address), epoch.order.astype(np.int64)
         # The kernel takes a whole epoch of Adam's steps. For the user's optimiser it takes none.
-        rows, stopped = [], False
+        rows, stopped = Statistics(), False
         for bounds in sliding_window_view(epoch.bounds, 2) if optimizer.own else [epoch.bounds]:
-            statistics, stopped = update.run_epoch(
-                *(network, data, settings, epoch.order, bounds.copy()),
-                *(span.start, span.stop, first, epsilons),
-            )
-            rows += [dict(zip(STATISTICS, row, strict=True)) for row in statistics.tolist()]
-            if stopped:
+            table, chunks = np.zeros((len(bounds) - 1, len(STATISTICS))), len(self._tallies) // 2
+            taken = update.run_epoch(*where, phases, order, bounds.copy(), chunks, table)
+            rows += [dict(zip(STATISTICS, row, strict=True)) for row in table[: taken + 1].tolist()]
+            if stopped := taken < len(table):
                 break
             if optimizer.own:
-                gradient[span] *= min(
-                    1, settings.max_grad_norm / (rows[-1]["grad_norm"] + NORM_EPSILON)
-                )
+                most = optimizer.spec.max_grad_norm or math.inf
+                scale = min(1, most / (rows[-1]["grad_norm"] + NORM_EPSILON))
+                optimizer.gradient[optimizer.spans[epoch.half]] *= scale
                 optimizer.step_own(epoch.half, epoch.rate_scale)
         optimizer.steps[epoch.half] += len(rows) - stopped
         return rows, stopped
 
+    def _describe(self, rollout: Rollout, epoch: Epoch, spec: UpdateSpec, optimizer: Optimizer) -> None:
+        jobs = 2 * update.chunks_of(int(np.diff(epoch.bounds).max()), len(self.flat))
+        if len(self._tallies) != jobs:
+            self._partials = aligned((jobs, len(self.flat) + update.SPARE))
+            self._tallies = aligned((jobs, TALLIES))
+        numbers = {name: getattr(rollout, name) for name in ("logp", "values", "advantages", "targets")}
+        numbers |= {"obs": rollout.obs[VECTOR], "continuous": rollout.actions[CONTINUOUS]}
+        self._samples = {k: np.ascontiguousarray(a, np.float32) for k, a in numbers.items()}
+        self._samples["discrete"] = np.ascontiguousarray(rollout.actions[DISCRETE], np.int64)
+        self._workshop.set(
+            **{name: address(array) for name, array in self._samples.items()},
+            masks=address(rollout.obs[MASK]) if MASK in rollout.obs else 0,
+            partials=address(self._partials),
+            tallies=address(self._tallies),
+            gradient=optimizer.gradient.data_ptr(),
+            moments=optimizer.moments.data_ptr(),
+            first_tower=epoch.half == "value",
+            towers=2 if epoch.half == "both" and self.shape.critic_start else 1,
+            takes_steps=not optimizer.own,
+            learning_rate=optimizer.rates[epoch.half] * epoch.rate_scale,
+            adam_epsilon=optimizer.spec.adam_epsilon,
+            is_tensorflow=optimizer.spec.adam_style == "tensorflow",
+            max_grad_norm=optimizer.spec.max_grad_norm or math.inf,
+            clip=epoch.clip,
+            kl_limit=epoch.kl_limit,
+            dual_clip=spec.dual_clip or math.inf,
+            value_clip=spec.value_clip or math.inf,
+            value_takes_max=spec.value_clip_mode == "max",
+            value_coef=spec.value_coef,
+            entropy_coef=spec.entropy_coef,
+            kl_estimator=int(spec.kl_estimator[1]),
+            normalizes_advantages=spec.normalize_advantages == "minibatch",
+            advantage_epsilon=spec.advantage_epsilon,
+            unbiased=spec.advantage_std == "unbiased",
+        )
 
-def _samples(rollout: Rollout) -> update.Samples:
-    def flat(array: np.ndarray) -> np.ndarray:
-        return array.reshape(rollout.logp.size, *array.shape[2:])
 
-    masks = flat(rollout.obs[MASK]) if MASK in rollout.obs else _NO_MASKS
-    actions = (rollout.actions[DISCRETE], rollout.actions[CONTINUOUS])
-    numbers = (rollout.logp, rollout.values, rollout.advantages, rollout.targets)
-    return update.Samples(flat(rollout.obs[VECTOR]), masks, *map(flat, (*actions, *numbers)))
+def _shape(model: Model) -> Shape:
+    network, layers = model.network, list[Dense]()
 
+    def add(linear: nn.Linear, source: int, activation: str = "linear") -> int:
+        kind, sizes = functions.ACTIVATIONS.index(activation), linear.weight.shape[::-1]
+        layers.append(Dense(int(linear.weight.storage_offset()), sizes[0], sizes[1], source, kind, -1))
+        return len(layers) - 1
 
-def _settings(spec: UpdateSpec, optimizer: Optimizer, epoch: Epoch) -> update.Settings:
-    return update.Settings(
-        trains_policy=float(epoch.half != "value"),
-        trains_value=float(epoch.half != "policy"),
-        takes_steps=float(not optimizer.own),
-        learning_rate=optimizer.rates[epoch.half] * epoch.rate_scale,
-        clip=epoch.clip,
-        kl_limit=epoch.kl_limit,
-        dual_clip=spec.dual_clip or math.inf,
-        value_clip=spec.value_clip or math.inf,
-        value_takes_max=float(spec.value_clip_mode == "max"),
-        value_coef=spec.value_coef,
-        entropy_coef=spec.entropy_coef,
-        max_grad_norm=optimizer.spec.max_grad_norm or math.inf,
-        kl_estimator=float(spec.kl_estimator[1]),
-        normalizes_advantages=float(spec.normalize_advantages == "minibatch"),
-        advantage_epsilon=spec.advantage_epsilon,
-        unbiased=float(spec.advantage_std == "unbiased"),
+    def add_tower(tower: nn.Module) -> int:
+        top = -1
+        for module in tower.modules():
+            if isinstance(module, nn.Linear):
+                top = add(module, top, model.spec.activation)
+            elif isinstance(module, nn.LayerNorm):
+                layers[top] = layers[top]._replace(gain=int(module.weight.storage_offset()))
+        return top
+
+    policy_stop = add(network.policy.linear, top := add_tower(network.actor)) + 1
+    add(network.value, top if network.critic is None else add_tower(network.critic))
+    log_std, actions = network.policy.log_std, model.actions
+    return Shape(
+        layers,
+        policy_stop,
+        critic_start=0 if network.critic is None else policy_stop,
+        log_std=0 if log_std is None else int(log_std.storage_offset()),
+        edges=actions.edges.tolist(),
+        numbers=actions.continuous,
+        width=model.observations.width,
     )
-
-
-def _chain(model: Model, tower: nn.Module, head: nn.Linear) -> np.ndarray:
-    """The rows of `mlp`'s table for one encoder and a head on it."""
-    kind = mlp.TANH if model.spec.activation == "tanh" else mlp.RELU
-    hidden = [module for module in tower.modules() if isinstance(module, nn.Linear)]
-    rows = [
-        (layer.weight.storage_offset(), layer.in_features, layer.out_features, source, kind)
-        for source, layer in enumerate([*hidden, head])
-    ]
-    table = np.array(rows, np.int64)
-    table[-1, mlp.ACTIVATION] = mlp.LINEAR
-    return table
-
-
-def _joined(actor: np.ndarray, critic: np.ndarray, shared: bool) -> np.ndarray:
-    if shared:
-        return np.concatenate([actor, critic[-1:]])
-    after = critic.copy()
-    after[1:, mlp.SOURCE] += len(actor)
-    return np.concatenate([actor, after])

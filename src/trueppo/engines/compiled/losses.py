@@ -1,79 +1,73 @@
-"""The formulas of `trueppo.maths`, each with its derivative. An unset bound is infinite."""
+"""The formulas of `trueppo.maths` on one panel, each with its derivative by a head's outputs.
+
+`weight` is each sample's share of the minibatch: 0 where it only pads. An unset bound is infinite.
+"""
 
 import math
 
-import numpy as np
-
-from trueppo.system.jit import Array, kernel
-
-
-@kernel
-def normalize_advantages(advantages: Array, epsilon: float, unbiased: bool) -> None:
-    count = len(advantages)
-    if count > 1:
-        mean, squares = advantages.sum() / count, 0.0
-        for b in range(count):
-            squares += (advantages[b] - mean) ** 2
-        scale = 1 / (math.sqrt(squares / (count - unbiased)) + epsilon)
-        for b in range(count):
-            advantages[b] = (advantages[b] - mean) * scale
+from trueppo.engines.compiled import mlp, policy
+from trueppo.engines.compiled.functions import exp
+from trueppo.engines.compiled.lanes import (
+    Lanes, Pointer, floats, fma, integers, maximum, minimum, where,
+)
+from trueppo.engines.compiled.plan import (
+    CLIPPED, ENTROPY, GRAD_NORM, KL, LAYER_BYTES, POLICY_LOSS, RATIO, VALUE_LOSS, Plan, layer_at,
+)
+from trueppo.system.jit import routine
 
 
-@kernel
-def policy_loss(
-    ratios: Array, advantages: Array, clip: float, dual_clip: float
-) -> tuple[float, Array]:
-    """The loss, and its derivative by each logp."""
-    objectives, by_logp = np.empty(len(ratios)), np.zeros(len(ratios))
-    for b in range(len(ratios)):
-        unclipped = ratios[b] * advantages[b]
-        objective = min(unclipped, min(max(ratios[b], 1 - clip), 1 + clip) * advantages[b])
-        if advantages[b] < 0:
-            objective = max(objective, dual_clip * advantages[b])
-        if objective == unclipped:
-            by_logp[b] = -unclipped / len(ratios)
-        objectives[b] = objective
-    return -objectives.sum() / len(ratios), by_logp
+@routine
+def of_policy(plan: Plan, panel: Pointer, first: int, weight: Lanes) -> Lanes:
+    """Returns how far each ratio is from 1. Terms of the log std's gradient follow the others."""
+    head = layer_at(plan.layers + (plan.policy_stop - 1) * LAYER_BYTES)
+    outputs, errors, terms = panel + head.y, panel + head.errors, panel + plan.terms
+    edges, taken, chances = integers(plan.edges), panel + plan.taken, panel + plan.allowed
+    mlp.gather(plan, first, taken, integers(plan.discrete), plan.choices)
+    mlp.gather(plan, first, taken + plan.choices, floats(plan.continuous), plan.numbers)
+    mlp.gather(plan, first, terms + KL, floats(plan.logp), 1)
+    mlp.gather(plan, first, terms + RATIO, floats(plan.advantages), 1)
+    policy.log_softmax(plan, panel, first, outputs)
+    log_ratio = policy.log_probability(plan, taken, outputs) - terms[KL]
+    advantage, ratio = (terms[RATIO] - plan.advantage_mean) * plan.advantage_scale, exp(log_ratio)
+
+    unclipped, bounded = ratio * advantage, minimum(maximum(ratio, 1 - plan.clip), 1 + plan.clip)
+    objective = minimum(unclipped, bounded * advantage)
+    objective = where(advantage < 0, maximum(objective, plan.dual_clip * advantage), objective)
+    by_logp = where(objective == unclipped, -unclipped * weight, 0)
+
+    entropy, bonus = 0.0, weight * plan.entropy_coef
+    for choice in range(plan.choices):
+        of_choice = 0.0
+        for option in range(edges[choice], edges[choice + 1]):
+            of_choice -= chances[option] * outputs[option]
+        for option in range(edges[choice], edges[choice + 1]):
+            by_chance = bonus * (outputs[option] + of_choice) - by_logp
+            if_taken = where(taken[choice] == option - edges[choice], by_logp, 0)
+            errors[option] = fma(chances[option], by_chance, if_taken)
+        entropy += of_choice
+    for i in range(plan.numbers):
+        z, log_std = taken[plan.choices + i], floats(plan.flat)[plan.log_std + i]
+        errors[edges[plan.choices] + i] = by_logp * z * math.exp(-log_std)
+        terms[GRAD_NORM + i] = by_logp * fma(z, z, -1) - bonus
+        entropy += log_std + 0.5 + policy.HALF_LOG_TAU
+
+    kl = -log_ratio if plan.kl_estimator == 1 else 0.5 * log_ratio * log_ratio
+    terms[KL] = weight * (ratio - 1 - log_ratio if plan.kl_estimator == 3 else kl)
+    terms[POLICY_LOSS], terms[ENTROPY] = -objective * weight, entropy * weight
+    terms[CLIPPED], terms[RATIO] = (abs(ratio - 1) > plan.clip) * weight, ratio * weight
+    return abs(ratio - 1)
 
 
-@kernel
-def value_loss(
-    values: Array,
-    old_values: Array,
-    targets: Array,
-    value_clip: float,
-    takes_max: bool,
-    value_coef: float,
-) -> tuple[float, Array]:
-    """The loss, and the derivative of `value_coef` times it by each value, as [1, B]."""
-    squares, errors = np.empty(len(values)), np.zeros((1, len(values)), np.float32)
-    for b in range(len(values)):
-        value = np.float64(values[b])
-        chosen = min(max(value, old_values[b] - value_clip), old_values[b] + value_clip)
-        if takes_max and abs(value - targets[b]) > abs(chosen - targets[b]):
-            chosen = value
-        if chosen == value:
-            errors[0, b] = value_coef * (value - targets[b]) / len(values)
-        squares[b] = (chosen - targets[b]) ** 2
-    return 0.5 * squares.sum() / len(values), errors
-
-
-@kernel
-def approx_kl(log_ratios: Array, ratios: Array, estimator: int) -> float:
-    """`estimator` is 1, 2 or 3."""
-    total = 0.0
-    for b in range(len(ratios)):
-        x = log_ratios[b]
-        total += -x if estimator == 1 else 0.5 * x * x if estimator == 2 else ratios[b] - 1 - x
-    return total / len(ratios)
-
-
-@kernel
-def ratio_measures(ratios: Array, clip: float) -> tuple[float, float, float]:
-    """The clip fraction, the mean ratio, and the largest |ratio - 1|."""
-    clipped, total, largest = 0, 0.0, 0.0
-    for ratio in ratios:
-        clipped += abs(ratio - 1) > clip
-        total += ratio
-        largest = max(largest, abs(ratio - 1))
-    return clipped / len(ratios), total / len(ratios), largest
+@routine
+def of_value(plan: Plan, panel: Pointer, first: int, weight: Lanes) -> None:
+    head = layer_at(plan.layers + (plan.layer_count - 1) * LAYER_BYTES)
+    errors, term = panel + head.errors, panel + (plan.terms + VALUE_LOSS)
+    mlp.gather(plan, first, errors, floats(plan.values), 1)
+    mlp.gather(plan, first, term, floats(plan.targets), 1)
+    value, old, target = panel[head.y], errors[0], term[0]
+    chosen = minimum(maximum(value, old - plan.value_clip), old + plan.value_clip)
+    if plan.value_takes_max:
+        chosen = where(abs(value - target) > abs(chosen - target), value, chosen)
+    is_clipped = abs(chosen - value) > 0
+    errors[0] = where(is_clipped, 0, (value - target) * (weight * plan.value_coef))
+    term[0] = 0.5 * weight * (chosen - target) * (chosen - target)

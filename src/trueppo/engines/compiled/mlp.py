@@ -1,142 +1,129 @@
-"""The forward and backward passes of dense layers.
+"""The forward and backward passes of dense layers, on one panel."""
 
-`layers` has a row for each layer. Activation 0 is the observation, and layer i writes
-activation i + 1. A bias follows its weights in the flat buffer.
-"""
+from trueppo.engines.compiled.functions import LINEAR, activate
+from trueppo.engines.compiled.lanes import (
+    LANES, Pointer, add_totals, cells, floats, fma, integers, sqrt,
+)
+from trueppo.engines.compiled.plan import LAYER_BYTES, TILE, Plan, layer_at
+from trueppo.system.jit import routine
 
-import math
-
-import numpy as np
-
-from trueppo.system.jit import Array, kernel
-
-OFFSET, INPUTS, OUTPUTS, SOURCE, ACTIVATION = range(5)  # the columns of `layers`
-LINEAR, TANH, RELU = range(3)
-
-# libm's tanh cannot be vectorised, and would take most of the time. Twelve terms of Lambert's
-# continued fraction are the odd part of this polynomial over its even part, good to float32.
-_TERMS = 12
-_POLYNOMIAL = [2**k * math.comb(_TERMS, k) / math.perm(2 * _TERMS, k) for k in range(_TERMS + 1)]
-_EVEN, _ODD = (np.array(_POLYNOMIAL[first::2][::-1], np.float32) for first in (0, 1))
-_SATURATED = np.float32(8.5)
-_ZERO, _ONE = np.float32(0), np.float32(1)
+_NORM_EPSILON = 1e-5  # as in torch.nn.LayerNorm
 
 
-@kernel
-def tanh(values: Array) -> None:
-    for i in range(len(values)):
-        x = min(max(values[i], -_SATURATED), _SATURATED)
-        square, odd, even = x * x, _ODD[0], _EVEN[0]
-        for k in range(1, len(_ODD)):
-            odd = odd * square + _ODD[k]
-        for k in range(1, len(_EVEN)):
-            even = even * square + _EVEN[k]
-        values[i] = x * odd / even
+@routine
+def gather(plan: Plan, first: int, rows: Pointer, table: Pointer, width: int) -> None:
+    """Fill rows with a table's columns, for the samples from `first`. The last one pads them."""
+    out = cells(rows)
+    for k in range(LANES):
+        sample = min(first + k, plan.size - 1)
+        source = table + width * (integers(plan.order)[sample] if plan.order else sample)
+        for i in range(width):
+            out[i * LANES + k] = source[i]
 
 
-@kernel
-def weights_and_bias(flat: Array, layer: Array) -> tuple[Array, Array]:
-    start, inputs, outputs = layer[OFFSET], layer[INPUTS], layer[OUTPUTS]
-    middle = start + inputs * outputs
-    return flat[start:middle].reshape(outputs, inputs), flat[middle : middle + outputs]
-
-
-@kernel
-def gather(obs: Array, samples: Array) -> Array:
-    """The rows `samples` of `obs`, as columns."""
-    columns = np.empty((obs.shape[1], len(samples)), np.float32)
-    for b in range(len(samples)):
-        row = obs[samples[b]]
-        for i in range(len(row)):
-            columns[i, b] = row[i]
-    return columns
-
-
-@kernel
-def forward(flat: Array, layers: Array, obs: Array) -> list[Array]:
-    activations = [obs]
-    for layer in layers:
-        weights, bias = weights_and_bias(flat, layer)
-        # The policy reads the first rows only: what the critic alone may see comes last.
-        out = _product(weights, activations[layer[SOURCE]][: layer[INPUTS]], bias)
-        values = out.reshape(out.size)
-        if layer[ACTIVATION] == TANH:
-            tanh(values)
-        elif layer[ACTIVATION] == RELU:
-            for i in range(len(values)):
-                values[i] = max(values[i], _ZERO)
-        activations.append(out)
-    return activations
-
-
-@kernel
-def last_output(flat: Array, layers: Array, obs: Array) -> Array:
-    """The one output of the last layer for each row of `obs`, in batches that fit the cache."""
-    out = np.empty(len(obs), np.float32)
-    for start in range(0, len(obs), 128):
-        samples = np.arange(start, min(start + 128, len(obs)))
-        outputs = forward(flat, layers, gather(obs, samples))[-1]
-        for b in range(len(samples)):
-            out[start + b] = outputs[0, b]
-    return out
-
-
-@kernel
-def _product(weights: Array, x: Array, bias: Array) -> Array:
-    """weights @ x + bias"""
-    out = np.empty((len(weights), x.shape[1]), np.float32)
-    if x.shape[1] <= 4:  # too few samples to repay a call to BLAS
-        column = np.empty(len(x), np.float32)
-        for b in range(x.shape[1]):
-            for i in range(len(x)):
-                column[i] = x[i, b]
-            for unit in range(len(weights)):
-                total = bias[unit]
-                for i in range(len(x)):
-                    total += weights[unit, i] * column[i]
-                out[unit, b] = total
-        return out
-    np.dot(weights, x, out)
-    for unit in range(len(out)):
-        shift = bias[unit]
-        for b in range(out.shape[1]):
-            out[unit, b] += shift
-    return out
-
-
-@kernel
-def backward(
-    flat: Array, layers: Array, activations: list[Array], errors: list[Array], gradient: Array
+@routine
+def _add_product(
+    out: Pointer, weights: Pointer, rows: int, down: int, x: Pointer, inner: int, across: int
 ) -> None:
-    """Write the gradient of every layer that an error reaches.
-
-    `errors[i]` is the loss's derivative by layer i's output before its activation, or is empty.
-    """
-    for index in range(len(layers) - 1, -1, -1):
-        error, source = errors[index], layers[index, SOURCE]
-        if not error.size:
-            continue
-        of_weights, of_bias = weights_and_bias(gradient, layers[index])
-        np.dot(error, activations[source][: layers[index, INPUTS]].T, of_weights)
-        for unit in range(len(error)):
-            total = _ZERO
-            for b in range(error.shape[1]):
-                total += error[unit, b]
-            of_bias[unit] = total
-        if source:
-            below = np.dot(weights_and_bias(flat, layers[index])[0].T, error)
-            _times_slope(below, activations[source], layers[source - 1, ACTIVATION])
-            if errors[source - 1].size:  # a shared encoder hears from both heads
-                below += errors[source - 1]
-            errors[source - 1] = below
+    """out += weights @ x, for weights with these strides. Eight sums stay in registers."""
+    for row in range(0, rows, TILE):
+        w0, last, y = weights + row * down, rows - 1 - row, out + row
+        w1, w2, w3 = w0 + min(1, last) * down, w0 + min(2, last) * down, w0 + min(3, last) * down
+        w4, w5, w6 = w0 + min(4, last) * down, w0 + min(5, last) * down, w0 + min(6, last) * down
+        w7 = w0 + min(7, last) * down
+        a, b, c, d, e, f, g, h = y[0], y[1], y[2], y[3], y[4], y[5], y[6], y[7]
+        for i in range(inner):
+            v, k = x[i], i * across
+            a, b, c, d = fma(w0[k], v, a), fma(w1[k], v, b), fma(w2[k], v, c), fma(w3[k], v, d)
+            e, f, g, h = fma(w4[k], v, e), fma(w5[k], v, f), fma(w6[k], v, g), fma(w7[k], v, h)
+        y[0], y[1], y[2], y[3], y[4], y[5], y[6], y[7] = a, b, c, d, e, f, g, h
 
 
-@kernel
-def _times_slope(errors: Array, activation: Array, kind: int) -> None:
-    values, outputs = errors.reshape(errors.size), activation.reshape(errors.size)
-    if kind == TANH:
-        for i in range(len(values)):
-            values[i] *= _ONE - outputs[i] * outputs[i]
-    else:
-        for i in range(len(values)):
-            values[i] = values[i] if outputs[i] > 0 else _ZERO
+@routine
+def forward(plan: Plan, panel: Pointer, first: int, start: int, stop: int) -> None:
+    """Through the layers from `start` to `stop`. Each leaves its slopes in its rows of errors."""
+    gather(plan, first, panel, floats(plan.obs), plan.width)
+    for index in range(start, stop):
+        layer = layer_at(plan.layers + index * LAYER_BYTES)
+        inputs, units, y = layer.inputs, layer.outputs, panel + layer.y
+        weights = floats(plan.flat) + layer.weights
+        for unit in range(units + -units % TILE):
+            y[unit] = weights[inputs * units + min(unit, units - 1)]
+        _add_product(y, weights, units, inputs, panel + layer.x, inputs, 1)
+        if layer.gain >= 0:
+            gain, normed = floats(plan.flat) + layer.gain, panel + layer.normed
+            mean, squares = 0.0, 0.0
+            for unit in range(units):
+                mean += y[unit]
+            mean /= units
+            for unit in range(units):
+                squares = fma(y[unit] - mean, y[unit] - mean, squares)
+            normed[2 * units] = scale = 1 / sqrt(squares / units + _NORM_EPSILON)
+            for unit in range(units):
+                normed[unit] = (y[unit] - mean) * scale
+                y[unit] = fma(normed[unit], gain[unit], gain[units + unit])
+        if layer.activation != LINEAR:
+            activate(y, panel + layer.errors, units, layer.activation)
+
+
+@routine
+def backward(plan: Plan, panel: Pointer, below: Pointer, start: int, stop: int) -> None:
+    """From the heads' errors to those of every layer, before its normalisation and activation."""
+    heard_by = -1  # the layer that `below` holds errors for: a shared one hears from both heads
+    for index in range(stop - 1, start - 1, -1):
+        layer = layer_at(plan.layers + index * LAYER_BYTES)
+        inputs, units, errors = layer.inputs, layer.outputs, panel + layer.errors
+        if layer.activation != LINEAR:
+            for unit in range(units):
+                errors[unit] *= below[unit]
+        if layer.gain >= 0:
+            gain, normed = floats(plan.flat) + layer.gain, panel + layer.normed
+            mean, along = 0.0, 0.0
+            for unit in range(units):
+                mean = fma(errors[unit], gain[unit], mean)
+                along = fma(errors[unit] * gain[unit], normed[unit], along)
+            for unit in range(units):
+                error, x = errors[unit], normed[unit]
+                errors[unit] = (error * gain[unit] - fma(x, along, mean) / units) * normed[2 * units]
+                normed[unit], normed[units + unit] = error * x, error  # of the gain and its bias
+        if layer.source >= 0:
+            for i in range(0 if layer.source == heard_by else inputs + -inputs % TILE):
+                below[i] = 0
+            _add_product(below, floats(plan.flat) + layer.weights, inputs, 1, errors, units, inputs)
+            heard_by = layer.source
+
+
+@routine
+def add_sums(out: Pointer, rows: Pointer, count: int, end: int, height: int) -> None:
+    """Add up each of so many rows, over all lanes of the panels that start before row `end`."""
+    for row in range(0, count, 4):
+        x = rows + row
+        a, b, c, d = x[0], x[1], x[2], x[3]
+        for k in range(height, end, height):
+            a, b, c, d = a + x[k], b + x[k + 1], c + x[k + 2], d + x[k + 3]
+        add_totals(out + row, (a, b, c, d), count - row)
+
+
+@routine
+def add_gradient(plan: Plan, block: Pointer, end: int, start: int, stop: int, out: Pointer) -> None:
+    """Of these layers' parameters, from a block of panels that have been through `backward`."""
+    height = plan.height
+    for index in range(start, stop):
+        layer = layer_at(plan.layers + index * LAYER_BYTES)
+        inputs, units, errors = layer.inputs, layer.outputs, block + layer.errors
+        for unit in range(0, units, 2):
+            for i in range(0, inputs, 4):
+                x, y = block + (layer.x + i), errors + unit
+                a, b, c, d = y[0] * x[0], y[0] * x[1], y[0] * x[2], y[0] * x[3]
+                e, f, g, h = y[1] * x[0], y[1] * x[1], y[1] * x[2], y[1] * x[3]
+                for k in range(height, end, height):
+                    u, v, x0, x1, x2, x3 = y[k], y[k + 1], x[k], x[k + 1], x[k + 2], x[k + 3]
+                    a, b, c, d = fma(u, x0, a), fma(u, x1, b), fma(u, x2, c), fma(u, x3, d)
+                    e, f, g, h = fma(v, x0, e), fma(v, x1, f), fma(v, x2, g), fma(v, x3, h)
+                place = out + (layer.weights + unit * inputs + i)
+                add_totals(place, (a, b, c, d), inputs - i)
+                if unit + 1 < units:
+                    add_totals(place + inputs, (e, f, g, h), inputs - i)
+        add_sums(out + (layer.weights + units * inputs), errors, units, end, height)
+        if layer.gain >= 0:
+            add_sums(out + layer.gain, block + layer.normed, 2 * units, end, height)

@@ -1,130 +1,145 @@
-"""Categorical choices and Gaussian numbers, as in `networks/heads.py`.
+"""Categorical choices and Gaussian numbers, as in `networks/heads.py`; and acting with them.
 
-`outputs` [units, B] is the policy's last layer: the logits of each choice, which begin at
-`edges`, and then the means. `samples` are the rollout's rows that its columns stand for.
+The policy's head has the logits of each choice, and then the means.
 """
 
 import math
+import threading
+from typing import Any
 
 import numpy as np
 
-from trueppo.engines.compiled import mlp
-from trueppo.system.jit import Array, kernel
+from trueppo.engines.compiled import mlp, pool
+from trueppo.engines.compiled.functions import exp
+from trueppo.engines.compiled.lanes import (
+    LANES, Lanes, Pointer, cells, flags, floats, integers, lane, log, maximum, rows_at, where,
+)
+from trueppo.engines.compiled.plan import (
+    BLOCK, LAYER_BYTES, Plan, Shape, Workshop, address, layer_at, plan_at,
+)
+from trueppo.envs.spaces.actions import CONTINUOUS, DISCRETE
+from trueppo.envs.spaces.observations import MASK, VECTOR, Arrays
+from trueppo.system.jit import Array, entry, job, routine
 
-_MASKED_LOGIT = np.float32(-1e9)
-_HALF_LOG_TAU = 0.5 * math.log(math.tau)
-
-
-@kernel
-def log_softmax(outputs: Array, edges: Array, masks: Array, samples: Array) -> Array:
-    """Turn the logits into log-probabilities, in place. Returns the probabilities."""
-    chances = np.empty((edges[-1], len(samples)), np.float32)
-    for choice in range(len(edges) - 1):
-        options = range(edges[choice], edges[choice + 1])
-        for b in range(len(samples)):
-            top, total = np.float32(-np.inf), np.float32(0)
-            for option in options:
-                if masks.size and not masks[samples[b], option]:
-                    outputs[option, b] = _MASKED_LOGIT
-                top = max(top, outputs[option, b])
-            for option in options:
-                outputs[option, b] -= top
-                chances[option, b] = np.exp(outputs[option, b])
-                total += chances[option, b]
-            log_total = np.log(total)
-            for option in options:
-                outputs[option, b] -= log_total
-                chances[option, b] /= total
-    return chances
+HALF_LOG_TAU = 0.5 * math.log(math.tau)
+_MASKED_LOGIT = -1e9
+_NO_MASKS = np.zeros((0, 0), bool)
 
 
-@kernel
-def log_probability(
-    outputs: Array, log_std: Array, edges: Array, discrete: Array, continuous: Array, samples: Array
-) -> Array:
-    """[B], after `log_softmax`."""
-    logp = np.zeros(len(samples))
-    for choice in range(len(edges) - 1):
-        for b in range(len(samples)):
-            logp[b] += outputs[edges[choice] + discrete[samples[b], choice], b]
-    for i in range(len(log_std)):
-        means, inverse = outputs[edges[-1] + i], math.exp(-np.float64(log_std[i]))
-        for b in range(len(samples)):
-            z = (continuous[samples[b], i] - means[b]) * inverse
-            logp[b] -= 0.5 * z * z + log_std[i] + _HALF_LOG_TAU
+@routine
+def log_softmax(plan: Plan, panel: Pointer, first: int, logits: Pointer) -> None:
+    """Turn the logits into log-probabilities. The probabilities take the place of the mask."""
+    edges, chances = integers(plan.edges), panel + plan.allowed
+    if plan.masks:
+        mlp.gather(plan, first, chances, flags(plan.masks), edges[plan.choices])
+        for option in range(edges[plan.choices]):
+            logits[option] = where(chances[option], logits[option], _MASKED_LOGIT)
+    for choice in range(plan.choices):
+        start, stop = edges[choice], edges[choice + 1]
+        top, total = logits[start], 0.0
+        for option in range(start, stop):
+            top = maximum(top, logits[option])
+        for option in range(start, stop):
+            chances[option] = exp(logits[option] - top)
+            total += chances[option]
+        log_total = log(total)
+        for option in range(start, stop):
+            logits[option] = logits[option] - top - log_total
+            chances[option] /= total
+
+
+@routine
+def log_probability(plan: Plan, taken: Pointer, outputs: Pointer) -> Lanes:
+    """Of the actions `taken`, after `log_softmax`. Their numbers become standard scores."""
+    edges, log_std, logp = integers(plan.edges), floats(plan.flat) + plan.log_std, 0.0
+    for choice in range(plan.choices):
+        for option in range(edges[choice], edges[choice + 1]):
+            logp += where(taken[choice] == option - edges[choice], outputs[option], 0)
+    numbers, means = taken + plan.choices, outputs + edges[plan.choices]
+    for i in range(plan.numbers):
+        numbers[i] = z = (numbers[i] - means[i]) * math.exp(-log_std[i])
+        logp -= 0.5 * z * z + (log_std[i] + HALF_LOG_TAU)
     return logp
 
 
-@kernel
-def choice_errors(
-    outputs: Array,
-    chances: Array,
-    edges: Array,
+@job
+def infer(plan_address: int, block: int, number: int) -> None:
+    """Act on every sample, or with no `noise`, write the values of block `number` of them."""
+    plan, panel = plan_at(plan_address), rows_at(block)
+    start, stop = (0, plan.policy_stop) if plan.noise else (plan.critic_start, plan.layer_count)
+    head = layer_at(plan.layers + (stop - 1) * LAYER_BYTES)
+    edges, taken, outputs = integers(plan.edges), panel + plan.taken, panel + head.y
+    blocks = -(-plan.size // BLOCK)
+    for first in range(
+        blocks * number // plan.chunks * BLOCK,
+        min(blocks * (number + 1) // plan.chunks * BLOCK, plan.size),
+        LANES,
+    ):
+        mlp.forward(plan, panel, first, start, stop)
+        count, result = min(LANES, plan.size - first), outputs[0]
+        if plan.noise:
+            noise = panel + head.errors
+            mlp.gather(plan, first, noise, floats(plan.noise), head.outputs)
+            log_softmax(plan, panel, first, outputs)
+            for choice in range(plan.choices):  # the Gumbel-max trick
+                best, taken[choice] = outputs[edges[choice]] + noise[edges[choice]], 0
+                for option in range(edges[choice] + 1, edges[choice + 1]):
+                    score = outputs[option] + noise[option]
+                    taken[choice] = where(score > best, option - edges[choice], taken[choice])
+                    best = maximum(best, score)
+                for k in range(count):
+                    place = (first + k) * plan.choices + choice
+                    integers(plan.discrete)[place] = cells(taken + choice)[k]
+            for i in range(plan.numbers):
+                unit, std = edges[plan.choices] + i, math.exp(floats(plan.flat)[plan.log_std + i])
+                taken[plan.choices + i] = action = outputs[unit] + noise[unit] * std
+                for k in range(count):
+                    floats(plan.continuous)[(first + k) * plan.numbers + i] = lane(action, k)
+            result = log_probability(plan, taken, outputs)
+        for k in range(count):
+            floats(plan.logp if plan.noise else plan.values)[first + k] = lane(result, k)
+
+
+@entry
+def _act(
+    function: int,
+    plan_address: int,
+    block: int,
+    obs: Array,
+    masks: Array,
+    noise: Array,
     discrete: Array,
-    samples: Array,
-    by_logp: Array,
-    entropy_coef: float,
-    errors: Array,
-) -> float:
-    """The loss's derivative by each logit, given that by each logp. Returns the mean entropy."""
-    total, weight = 0.0, entropy_coef / len(samples)
-    for choice in range(len(edges) - 1):
-        options = range(edges[choice], edges[choice + 1])
-        for b in range(len(samples)):
-            entropy = 0.0
-            for option in options:
-                entropy -= chances[option, b] * outputs[option, b]
-            for option in options:
-                bonus = weight * (outputs[option, b] + entropy)
-                errors[option, b] = chances[option, b] * (bonus - by_logp[b])
-            errors[edges[choice] + discrete[samples[b], choice], b] += by_logp[b]
-            total += entropy
-    return total / len(samples)
-
-
-@kernel
-def gaussian_errors(
-    means: Array,
-    log_std: Array,
     continuous: Array,
-    samples: Array,
-    by_logp: Array,
-    entropy_coef: float,
-    errors: Array,
-    of_log_std: Array,
-) -> float:
-    """As `choice_errors`, for the means and the log std."""
-    entropy, terms = 0.0, np.empty(len(samples))
-    for i in range(len(log_std)):
-        inverse = math.exp(-np.float64(log_std[i]))
-        for b in range(len(samples)):
-            z = (continuous[samples[b], i] - means[i, b]) * inverse
-            errors[i, b] = by_logp[b] * z * inverse
-            terms[b] = by_logp[b] * (z * z - 1)
-        of_log_std[i] = terms.sum() - entropy_coef
-        entropy += log_std[i] + 0.5 + _HALF_LOG_TAU
-    return entropy
+    logp: Array,
+) -> None:
+    plan = plan_at(plan_address)
+    plan.obs, plan.noise, plan.logp = obs.ctypes.data, noise.ctypes.data, logp.ctypes.data
+    plan.discrete, plan.continuous = discrete.ctypes.data, continuous.ctypes.data
+    plan.masks = masks.ctypes.data if masks.size else 0
+    plan.size, plan.chunks = len(obs), 1
+    pool.call(function, (plan_address, block, 0))
 
 
-@kernel
-def act(
-    flat: Array, layers: Array, log_std: Array, edges: Array, obs: Array, masks: Array, noise: Array
-) -> tuple[Array, Array, Array]:
-    """Choices, numbers and their logp, for each row. `layers` end with the policy's head."""
-    samples = np.arange(len(obs))
-    discrete = np.empty((len(obs), len(edges) - 1), np.int64)
-    continuous = np.empty((len(obs), len(log_std)), np.float32)
-    outputs = mlp.forward(flat, layers, mlp.gather(obs, samples))[-1]
-    log_softmax(outputs, edges, masks, samples)
-    for b in range(len(obs)):
-        for choice in range(len(edges) - 1):  # the Gumbel-max trick
-            best = edges[choice]
-            for option in range(best + 1, edges[choice + 1]):
-                if outputs[option, b] + noise[b, option] > outputs[best, b] + noise[b, best]:
-                    best = option
-            discrete[b, choice] = best - edges[choice]
-        for i in range(len(log_std)):
-            unit = edges[-1] + i
-            continuous[b, i] = outputs[unit, b] + np.exp(log_std[i]) * noise[b, unit]
-    logp = log_probability(outputs, log_std, edges, discrete, continuous, samples)
-    return discrete, continuous, logp.astype(np.float32)
+class Actor:
+    """The compiled policy. It needs no torch, so a worker can have one."""
+
+    def __init__(self, shape: Shape, flat: np.ndarray) -> None:
+        self._workshop = workshop = Workshop(shape, flat, threads=1)
+        self._where = infer(), workshop.address, address(workshop.blocks[0])
+        self._choices, self._numbers, self._width = len(shape.edges) - 1, shape.numbers, shape.width
+        self._options, self._lock = shape.edges[-1], threading.Lock()
+
+    def act(self, obs: Arrays, memory: np.ndarray, noise: np.ndarray | None) -> Any:
+        """As an engine's."""
+        rows, units = len(memory), self._options + self._numbers
+        vectors = np.ascontiguousarray(obs[VECTOR], np.float32)
+        masks = np.ascontiguousarray(obs[MASK], bool) if MASK in obs else _NO_MASKS
+        noise = np.zeros((rows, units), "f") if noise is None else np.ascontiguousarray(noise, "f")
+        # The kernel checks no bounds.
+        assert vectors.shape == (rows, self._width) and noise.shape == (rows, units)
+        assert masks.size in (0, rows * self._options)
+        discrete, logp = np.empty((rows, self._choices), np.int64), np.empty(rows, np.float32)
+        continuous = np.empty((rows, self._numbers), np.float32)
+        with self._lock:
+            _act(*self._where, vectors, masks, noise, discrete, continuous, logp)
+        return {DISCRETE: discrete, CONTINUOUS: continuous}, logp, None, memory

@@ -1,173 +1,157 @@
-"""A whole epoch, without returning to Python."""
+"""A whole epoch, without returning to Python.
+
+A minibatch is cut into chunks by its size alone, and their gradients are summed in order. A job is
+one chunk in one tower, or in a later phase the same share of that tower's parameters.
+"""
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 
-from trueppo.engines.compiled import losses, mlp, policy
+from trueppo.engines.compiled import losses, mlp, pool
+from trueppo.engines.compiled.lanes import (
+    LANES, floats, fma, integers, lane, lane_numbers, load, maximum, rows_at, total, where,
+)
+from trueppo.engines.compiled.plan import (
+    BLOCK, GRAD_NORM, KL, RATIO_ERROR, TALLIES, Plan, plan_at,
+)
 from trueppo.engines.optimizer import BETA1, BETA2, NORM_EPSILON
-from trueppo.ppo.rollout import STATISTICS
-from trueppo.system.jit import Array, kernel
+from trueppo.system.jit import Array, entry, job, routine
 
-_COLUMNS = len(STATISTICS)
-_KL, _GRAD_NORM = STATISTICS.index("approx_kl"), STATISTICS.index("grad_norm")
-
-
-class Network(NamedTuple):
-    flat: Array
-    layers: Array  # the value head is the last
-    head: int  # the policy's
-    log_std: Array  # a view of `flat`
-    edges: Array
-    gradient: Array
-    of_log_std: Array  # a view of `gradient`
-    moments: Array
+SPARE = 16  # floats after each job's gradient, which `add_totals` may touch
+_CHUNK = 2 * BLOCK  # samples, at least
+_MOST_PARTIALS = 1 << 24  # floats in all of a tower's chunks
 
 
-class Samples(NamedTuple):
-    obs: Array
-    masks: Array
-    discrete: Array
-    continuous: Array
-    old_logp: Array
-    old_values: Array
-    advantages: Array
-    targets: Array
+def chunks_of(size: int, parameters: int) -> int:
+    return max(1, min(size // _CHUNK, pool.MOST_JOBS // 2, _MOST_PARTIALS // parameters))
 
 
-class Settings(NamedTuple):
-    """All are floats, so that one compiled version serves every run."""
-
-    trains_policy: float
-    trains_value: float
-    takes_steps: float
-    learning_rate: float
-    clip: float
-    kl_limit: float
-    dual_clip: float
-    value_clip: float
-    value_takes_max: float
-    value_coef: float
-    entropy_coef: float
-    max_grad_norm: float
-    kl_estimator: float
-    normalizes_advantages: float
-    advantage_epsilon: float
-    unbiased: float
+@routine
+def _span(plan: Plan, number: int, pieces: int) -> tuple[int, int]:
+    """The parameters of a job's tower, or its share of them when they are cut in pieces."""
+    is_critic, piece = plan.first_tower + number // plan.chunks, number % pieces
+    start, stop = (plan.split, plan.parameters) if is_critic else (0, plan.split)
+    return start + (stop - start) * piece // pieces, start + (stop - start) * (piece + 1) // pieces
 
 
-@kernel
+@job
+def differentiate(plan_address: int, block_address: int, number: int) -> None:
+    """A chunk's gradient, and its terms of the statistics."""
+    plan, block = plan_at(plan_address), rows_at(block_address)
+    is_critic, chunk = plan.first_tower + number // plan.chunks, number % plan.chunks
+    has_value = is_critic or not plan.critic_start
+    start = plan.critic_start if is_critic else 0
+    stop = plan.layer_count if has_value else plan.policy_stop
+    out = floats(plan.partials) + number * (plan.parameters + SPARE)
+    tallies, (low, high) = floats(plan.tallies) + number * TALLIES, _span(plan, number, 1)
+    for i in range(low, high):
+        out[i] = 0
+    for i in range(TALLIES):
+        tallies[i] = 0
+    blocks, worst = -(-plan.size // BLOCK), 0.0
+    for index in range(blocks * chunk // plan.chunks, blocks * (chunk + 1) // plan.chunks):
+        end = 0
+        for first in range(index * BLOCK, min((index + 1) * BLOCK, plan.size), LANES):
+            panel, end = block + end, end + plan.height
+            weight = where(lane_numbers() < plan.size - first, 1 / plan.size, 0)
+            for row in range(GRAD_NORM):
+                panel[plan.terms + row] = 0
+            mlp.forward(plan, panel, first, start, stop)
+            if not is_critic:
+                worst = maximum(losses.of_policy(plan, panel, first, weight), worst)
+            if has_value:
+                losses.of_value(plan, panel, first, weight)
+            mlp.backward(plan, panel, block + plan.below, start, stop)
+        mlp.add_gradient(plan, block, end, start, stop, out)
+        mlp.add_sums(tallies, block + plan.terms, RATIO_ERROR, end, plan.height)
+        if not is_critic:
+            of_log_std = block + (plan.terms + GRAD_NORM)
+            mlp.add_sums(out + plan.log_std, of_log_std, plan.numbers, end, plan.height)
+    for k in range(LANES):
+        tallies[RATIO_ERROR] = max(tallies[RATIO_ERROR], lane(worst, k))
+
+
+@job
+def combine(plan_address: int, block: int, number: int) -> None:
+    """Sum the chunks' gradients, and square the sum."""
+    plan = plan_at(plan_address)
+    (low, high), gradient = _span(plan, number, plan.chunks), floats(plan.gradient)
+    for chunk in range(plan.chunks):
+        row = number - number % plan.chunks + chunk
+        partial = floats(plan.partials) + row * (plan.parameters + SPARE)
+        for i in range(low, high):
+            gradient[i] = gradient[i] + partial[i] if chunk else partial[i]
+    whole, squares, rest = high - (high - low) % LANES, 0.0, np.float32(0)
+    for i in range(low, whole, LANES):
+        squares = fma(load(gradient + i), load(gradient + i), squares)
+    for i in range(whole, high):
+        rest += gradient[i] * gradient[i]
+    floats(plan.tallies)[number * TALLIES + GRAD_NORM] = total(squares) + rest
+
+
+@job
+def adam(plan_address: int, block: int, number: int) -> None:
+    """Kingma and Ba 2015, algorithm 1, on the scaled gradient."""
+    plan = plan_at(plan_address)
+    weights, gradient, mean = floats(plan.flat), floats(plan.gradient), floats(plan.moments)
+    square, step = mean + plan.parameters, float(plan.step)
+    root = math.sqrt(1 - math.pow(BETA2, step))
+    size = np.float32(plan.learning_rate * root / (1 - math.pow(BETA1, step)))
+    floor = np.float32(plan.adam_epsilon * (1.0 if plan.is_tensorflow else root))
+    factor = np.float32(plan.gradient_scale)
+    low, high = _span(plan, number, plan.chunks)
+    for i in range(low, high):
+        g = gradient[i] * factor
+        first = mean[i] + np.float32(1 - BETA1) * (g - mean[i])
+        second = square[i] + np.float32(1 - BETA2) * (g * g - square[i])
+        mean[i], square[i] = first, second
+        weights[i] -= size * first / (math.sqrt(second) + floor)
+
+
+@entry
 def run_epoch(
-    network: Network,
-    data: Samples,
-    settings: Settings,
+    plan_address: int,
+    board: int,
+    phases: tuple[int, int, int],
     order: Array,
     bounds: Array,
-    start: int,
-    stop: int,
-    first_step: int,
-    epsilons: Array,
-) -> tuple[Array, bool]:
-    """Adam moves `flat[start:stop]`. Returns STATISTICS, and whether the KL stopped the epoch."""
-    statistics = np.zeros((len(bounds) - 1, _COLUMNS))
-    flat, gradient = network.flat[start:stop], network.gradient[start:stop]
-    mean, square = network.moments[0][start:stop], network.moments[1][start:stop]
-    for i in range(len(statistics)):
-        _gradient(network, data, settings, order[bounds[i] : bounds[i + 1]], statistics[i])
-        if statistics[i, _KL] > settings.kl_limit:
-            return statistics[: i + 1], True
-        norm = statistics[i, _GRAD_NORM] = _norm(gradient)
-        scale = min(1.0, settings.max_grad_norm / (norm + NORM_EPSILON))
-        rate, step = settings.learning_rate, first_step + i
-        if settings.takes_steps:
-            _adam(flat, gradient, mean, square, scale, rate, epsilons[i], step)
-    return statistics, False
-
-
-@kernel
-def _gradient(
-    network: Network, data: Samples, settings: Settings, samples: Array, row: Array
-) -> None:
-    """Fill `network.gradient` and a row of statistics from one minibatch."""
-    edges, log_std = network.edges, network.log_std
-    activations = mlp.forward(network.flat, network.layers, mlp.gather(data.obs, samples))
-    outputs, values = activations[network.head + 1], activations[-1][0]
-    chances = policy.log_softmax(outputs, edges, data.masks, samples)
-    logp = policy.log_probability(outputs, log_std, edges, data.discrete, data.continuous, samples)
-    log_ratios = logp - _taken(data.old_logp, samples)
-    ratios, advantages = np.exp(log_ratios), _taken(data.advantages, samples)
-    if settings.normalizes_advantages:
-        losses.normalize_advantages(advantages, settings.advantage_epsilon, settings.unbiased > 0)
-
-    row[0], by_logp = losses.policy_loss(ratios, advantages, settings.clip, settings.dual_clip)
-    row[1], value_errors = losses.value_loss(
-        values,
-        _taken(data.old_values, samples),
-        _taken(data.targets, samples),
-        settings.value_clip,
-        settings.value_takes_max > 0,
-        settings.value_coef,
-    )
-    policy_errors, bonus, means = np.empty_like(outputs), settings.entropy_coef, edges[-1]
-    row[2] = policy.choice_errors(
-        outputs, chances, edges, data.discrete, samples, by_logp, bonus, policy_errors
-    ) + policy.gaussian_errors(
-        outputs[means:],
-        log_std,
-        data.continuous,
-        samples,
-        by_logp,
-        bonus,
-        policy_errors[means:],
-        network.of_log_std,
-    )
-    row[3] = losses.approx_kl(log_ratios, ratios, int(settings.kl_estimator))
-    row[4], row[5], row[6] = losses.ratio_measures(ratios, settings.clip)
-
-    none = np.empty((0, 0), np.float32)
-    errors = [none for _ in range(len(network.layers))]
-    if settings.trains_policy:
-        errors[network.head] = policy_errors
-    if settings.trains_value:
-        errors[-1] = value_errors
-    mlp.backward(network.flat, network.layers, activations, errors, network.gradient)
-
-
-@kernel
-def _taken(values: Array, samples: Array) -> Array:
-    taken = np.empty(len(samples))
-    for b in range(len(samples)):
-        taken[b] = values[samples[b]]
-    return taken
-
-
-@kernel
-def _norm(gradient: Array) -> float:
-    total = np.float32(0)
-    for i in range(len(gradient)):
-        total += gradient[i] * gradient[i]
-    return math.sqrt(total)
-
-
-@kernel
-def _adam(
-    weights: Array,
-    gradient: Array,
-    mean: Array,
-    square: Array,
-    scale: float,
-    learning_rate: float,
-    epsilon: float,
-    step: int,
-) -> None:
-    """Kingma and Ba 2015, algorithm 1, on `scale` times the gradient."""
-    root = math.sqrt(1 - BETA2**step)
-    size, floor = np.float32(learning_rate * root / (1 - BETA1**step)), np.float32(epsilon * root)
-    factor, rate1, rate2 = np.float32(scale), np.float32(1 - BETA1), np.float32(1 - BETA2)
-    for i in range(len(weights)):
-        g = gradient[i] * factor
-        first = mean[i] + rate1 * (g - mean[i])
-        second = square[i] + rate2 * (g * g - square[i])
-        mean[i], square[i] = first, second
-        weights[i] -= size * first / (np.sqrt(second) + floor)
+    most_chunks: int,
+    statistics: Array,
+) -> int:
+    """Fills a row of statistics for each minibatch. Returns how many kept to the KL limit."""
+    plan = plan_at(plan_address)
+    advantages, tallies = floats(plan.advantages), floats(plan.tallies)
+    for i in range(len(bounds) - 1):
+        plan.order = order.ctypes.data + 8 * bounds[i]
+        plan.size = size = bounds[i + 1] - bounds[i]
+        plan.chunks = max(1, min(size // _CHUNK, most_chunks))
+        plan.advantage_mean, plan.advantage_scale = 0, 1
+        if plan.normalizes_advantages and size > 1:
+            samples, sums, squares = integers(plan.order), 0.0, 0.0
+            origin = np.float64(advantages[samples[0]])  # so that a large mean costs no precision
+            for b in range(size):
+                offset = advantages[samples[b]] - origin
+                sums, squares = sums + offset, squares + offset * offset
+            std = math.sqrt(max(squares - sums * sums / size, 0.0) / (size - plan.unbiased))
+            plan.advantage_mean = origin + sums / size
+            plan.advantage_scale = 1 / (std + plan.advantage_epsilon)
+        jobs = plan.chunks * plan.towers
+        pool.share_out(board, phases[0], jobs)
+        for number in range(jobs):
+            tally = tallies + number * TALLIES
+            for column in range(RATIO_ERROR):
+                statistics[i, column] += tally[column]
+            statistics[i, RATIO_ERROR] = max(statistics[i, RATIO_ERROR], tally[RATIO_ERROR])
+        if statistics[i, KL] > plan.kl_limit:
+            return i
+        pool.share_out(board, phases[1], jobs)
+        squares = 0.0
+        for number in range(jobs):
+            squares += tallies[number * TALLIES + GRAD_NORM]
+        statistics[i, GRAD_NORM] = norm = math.sqrt(squares)
+        plan.gradient_scale = min(1.0, plan.max_grad_norm / (norm + NORM_EPSILON))
+        plan.step += 1
+        if plan.takes_steps:
+            pool.share_out(board, phases[2], jobs)
+    return len(bounds) - 1

@@ -1,0 +1,62 @@
+"""exp, tanh and the other activations on Lanes, each good to float32."""
+
+import math
+
+from trueppo.engines.compiled.lanes import (
+    Lanes, fma, maximum, minimum, power_of_two, rounded, where,
+)
+from trueppo.system.jit import routine
+
+ACTIVATIONS = ("linear", "tanh", "relu", "leaky_relu", "elu", "silu", "gelu")
+LINEAR, TANH, RELU, LEAKY_RELU, ELU, SILU, GELU = range(len(ACTIVATIONS))
+
+# Twelve terms of Lambert's continued fraction for tanh are this polynomial's odd part over its even.
+_LAMBERT = [2**k * math.comb(12, k) / math.perm(24, k) for k in range(13)]
+_EVEN, _ODD = (tuple(_LAMBERT[first::2][::-1]) for first in (0, 1))
+_TAYLOR = tuple(1 / math.factorial(k) for k in reversed(range(8)))
+_ERFC = (1.061405429, -1.453152027, 1.421413741, -0.284496736, 0.254829592)
+_LN2_HEAD = 355 / 512  # so short that any multiple of it is exact
+_LN2_REST, _PER_LN2 = math.log(2) - _LN2_HEAD, 1 / math.log(2)
+_ERFC_SCALE, _PEAK = 0.3275911 / math.sqrt(2), 1 / math.sqrt(math.tau)
+
+
+@routine
+def exp(x: Lanes) -> Lanes:
+    """It is 0 below -60, to keep clear of slow denormal numbers, and stops growing at 80."""
+    bounded = minimum(maximum(x, -60), 80)
+    twos = rounded(bounded * _PER_LN2)
+    rest, series = fma(twos, -_LN2_REST, fma(twos, -_LN2_HEAD, bounded)), _TAYLOR[0]
+    for k in range(1, len(_TAYLOR)):
+        series = fma(series, rest, _TAYLOR[k])
+    return where(x < -60, 0, series * power_of_two(where(twos == twos, twos, 0)))
+
+
+@routine
+def activate(rows: Lanes, slopes: Lanes, count: int, kind: int) -> None:
+    """Apply an activation to so many rows in place, and write its slope at each."""
+    for row in range(count):
+        x = rows[row]
+        if kind == TANH:
+            x = minimum(maximum(x, -8.5), 8.5)
+            square, odd, even = x * x, _ODD[0], _EVEN[0]
+            for k in range(1, len(_ODD)):
+                odd, even = fma(odd, square, _ODD[k]), fma(even, square, _EVEN[k])
+            y = x * odd / fma(even, square, _EVEN[-1])
+            slope = fma(-y, y, 1)
+        elif kind in (RELU, LEAKY_RELU):
+            slope = where(x > 0, 1, 0.01 if kind == LEAKY_RELU else 0.0)
+            y = x * slope
+        elif kind == ELU:
+            slope = exp(minimum(x, 0))
+            y = where(x > 0, x, slope - 1)
+        elif kind == SILU:
+            gate = 1 / (1 + exp(-x))
+            y, slope = x * gate, gate * fma(x, 1 - gate, 1)
+        else:  # the normal distribution's tail, by Abramowitz and Stegun 1964, 7.1.26
+            t, bell, series = 1 / fma(abs(x), _ERFC_SCALE, 1), exp(-0.5 * x * x), _ERFC[0]
+            for k in range(1, len(_ERFC)):
+                series = fma(series, t, _ERFC[k])
+            tail = 0.5 * series * t * bell
+            gate = where(x > 0, 1 - tail, tail)
+            y, slope = x * gate, fma(x * _PEAK, bell, gate)
+        rows[row], slopes[row] = y, slope
