@@ -98,7 +98,9 @@ def draw(runs: dict[int, dict], peer: float) -> None:
     minutes = {f"atari-fast, seed {seed}": run["seconds"] / 60 for seed, run in runs.items()}
     minutes["the original recipe, at\nStable-Baselines3's speed"] = PEER_STEPS_TO_TARGET / peer / 60
     figure, axes = plt.subplots(figsize=(6.4, 2.6), layout="constrained")
-    bars = axes.barh(list(minutes), list(minutes.values()), color=[*["#0072b2"] * len(runs), "grey"])
+    bars = axes.barh(
+        list(minutes), list(minutes.values()), color=[*["#0072b2"] * len(runs), "grey"]
+    )
     axes.bar_label(bars, fmt="{:.0f}", padding=3)
     axes.set(xlabel=f"minutes until the last 20 games of Pong average {TARGET}", xmargin=0.08)
     axes.invert_yaxis()

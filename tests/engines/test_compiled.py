@@ -93,7 +93,9 @@ def test_the_compiled_engine_matches_autograd(
             rows, stopped = engine.update(rollout, epoch, learner.objective, optimizer)
             # An optimiser of one half has no use for the other half's statistics.
             of_value = {"value_loss", "grad_norm"}
-            names = {"value": of_value, "policy": rows[0].keys() - {"value_loss"}}.get(half, rows[0])
+            names = {"value": of_value, "policy": rows[0].keys() - {"value_loss"}}.get(
+                half, rows[0]
+            )
             table = [[row[name] for name in sorted(names)] for row in rows]
             results.append((stopped, table, flat.numpy().copy()))
         (our_stop, *ours), (their_stop, *theirs) = results

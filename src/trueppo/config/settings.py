@@ -171,7 +171,9 @@ class Config:
 
     encoder: Code = _network("auto", f"{', '.join(PARTS['encoder'])}, or file.py:Name of a module.")
     hidden_sizes: tuple[int, ...] = _network((64, 64), "The MLP's layers.", least=1, most=16_384)
-    activation: Literal["tanh", "relu", "leaky_relu", "elu", "silu", "gelu"] = _network("tanh", "The MLP's. Convolutions use ReLU.")
+    activation: Literal["tanh", "relu", "leaky_relu", "elu", "silu", "gelu"] = _network(
+        "tanh", "The MLP's. Convolutions use ReLU."
+    )
     layer_norm: bool = _network(False, "Normalise each layer of the MLP, before its activation.")
     weight_init: Literal["orthogonal", "pytorch"] = _network(
         "orthogonal", "Gains sqrt 2, 0.01 (policy) and 1 (value), or PyTorch's default."

@@ -1,7 +1,6 @@
 """Choosing how a source's environments are run."""
 
 import functools
-import os
 
 import numpy as np
 
@@ -13,8 +12,8 @@ from trueppo.envs.vector.batch import Batch
 from trueppo.envs.vector.foreign import ForeignVector
 from trueppo.envs.vector.listed import EnvList
 from trueppo.envs.vector.replay import ReplayableBatch
+from trueppo.envs.vector.staffing import worker_count
 from trueppo.envs.vector.workers import WorkerEnvs
-from trueppo.system import machine
 
 
 def build_envs(
@@ -26,7 +25,7 @@ def build_envs(
     envs: VectorEnv
     if source.vector is not None:
         envs = Batch(ForeignVector(source.vector, settings), settings, seeds)
-    elif workers := _workers(source, settings):
+    elif workers := worker_count(source, settings):
         envs = WorkerEnvs(factory, settings, seeds, workers)
     else:
         simulator = EnvList(factory, settings, range(settings.num_envs))
@@ -37,11 +36,3 @@ def build_envs(
         envs.close()
         raise
     return envs
-
-
-def _workers(source: EnvSource, settings: EnvSettings) -> int:
-    if settings.workers != "auto":
-        return min(settings.workers, settings.num_envs)
-    cores = machine.cores() if settings.threads == "auto" else settings.threads
-    workers = min(cores, int(settings.num_envs // source.envs_worth_a_worker))
-    return workers if workers > 1 and os.name == "posix" else 0

@@ -1,8 +1,8 @@
 """The one vector interface that training and evaluation see."""
 
 import abc
-from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any
 
 import gymnasium as gym
 import numpy as np
@@ -53,49 +53,6 @@ class Step:
             for arrays in (self.obs, self.final_obs)
         )
         return Step(obs, final_obs, self.outcome[start:stop])
-
-
-class Episode(NamedTuple):
-    """A finished episode. In a game with lives, it is the whole game."""
-
-    env_index: int
-    score: float  # the raw return
-    length: int
-    terminated: bool
-    info: Mapping[str, float]  # the numbers in its last step's `info`
-    global_step: int = 0
-
-
-class Tape:
-    """A record of consecutive steps, which it gives back as arrays [T, N] and as episodes."""
-
-    def __init__(self, latest: Step) -> None:
-        self._latest, self._bytes = latest, latest.outcome.view(np.uint8)
-        self._first_valid = latest.valid.copy()
-        self._outcomes: list[bytes] = []
-        self._final_info: dict[int, Any] = {}  # by step, where there is any
-
-    def record(self) -> None:
-        if self._latest.final_info:
-            self._final_info[len(self._outcomes)] = self._latest.final_info
-        self._outcomes.append(self._bytes.tobytes())
-
-    def outcomes(self) -> np.ndarray:
-        """The fields of `Step.outcome`. Here `valid` says whether the step itself was played."""
-        joined = np.frombuffer(bytearray().join(self._outcomes), self._latest.outcome.dtype)
-        outcomes = joined.reshape(len(self._outcomes), -1)
-        outcomes["valid"] = np.vstack([self._first_valid, outcomes["valid"][:-1]])
-        return outcomes
-
-    def episodes(self, steps_before: int = 0) -> list[Episode]:
-        outcomes = self.outcomes()
-        reached = (steps_before + outcomes["valid"].sum(axis=1).cumsum()).tolist()
-        places = np.argwhere(outcomes["finished"]).tolist()
-        endings = outcomes[["scores", "lengths", "died"]][outcomes["finished"]].tolist()
-        return [
-            Episode(row, score, length, died, self._final_info.get(t, {}).get(row, {}), reached[t])
-            for (t, row), (score, length, died) in zip(places, endings, strict=True)
-        ]
 
 
 class VectorEnv(abc.ABC):

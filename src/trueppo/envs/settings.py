@@ -24,6 +24,9 @@ class EnvSettings(GameSettings):
     workers: int | Literal["auto"]
     threads: int | Literal["auto"]
     worker_timeout_s: float | None
+    # What `auto` weighs workers by.
+    planned_steps: int
+    collects_alone: bool  # the settings let a worker act for a whole rollout by itself
 
     @property
     def time_limit(self) -> int | None:

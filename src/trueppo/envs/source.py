@@ -3,7 +3,6 @@
 import copy
 import dataclasses
 import inspect
-import math
 import re
 from collections.abc import Callable
 from typing import Any
@@ -45,12 +44,6 @@ class EnvSource:
         """The preset that serves when none is named."""
         known = (v for k, v in _PRESETS.items() if f"gymnasium.envs{k}" in self.entry_point)
         return "atari" if self.game else next(known, "default")
-
-    @property
-    def envs_worth_a_worker(self) -> float:
-        """How many steps, taken together, repay the message to a worker and back."""
-        has_physics = self.entry_point.startswith(("gymnasium.envs.mujoco", "gymnasium.envs.box2d"))
-        return 1 if self.game else 4 if has_physics else math.inf
 
     def fingerprint(self) -> str:
         """Of what its name leaves open: its code, or the arguments that it was registered with."""

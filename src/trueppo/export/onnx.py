@@ -31,7 +31,7 @@ def write_onnx(agent: Agent, path: Path) -> str:
     require("onnxscript", "onnx")
     graph = AgentGraph(player_of(agent).model).eval()
     examples = tuple(map(torch.from_numpy, graph.examples.values()))
-    batch = torch.export.Dim("batch")
+    batch = torch.export.Dim("batch", max=2**31 - 1)
     try:
         with _quietly():
             program = torch.onnx.export(

@@ -36,7 +36,14 @@ class NetworkSpec:
 
 Layer = TypeVar("Layer", nn.Linear, nn.Conv2d)
 _BYTES_A_WEIGHT = 40  # with its gradients, Adam's moments, and their copies in a checkpoint
-_ACTIVATIONS = {"tanh": nn.Tanh, "relu": nn.ReLU, "leaky_relu": nn.LeakyReLU, "elu": nn.ELU, "silu": nn.SiLU, "gelu": nn.GELU}
+_ACTIVATIONS = {
+    "tanh": nn.Tanh,
+    "relu": nn.ReLU,
+    "leaky_relu": nn.LeakyReLU,
+    "elu": nn.ELU,
+    "silu": nn.SiLU,
+    "gelu": nn.GELU,
+}
 HIDDEN_GAIN = math.sqrt(2)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from trueppo.envs.spaces.layouts import Layouts
-from trueppo.envs.spaces.observations import SMALLEST_PHOTOGRAPH, VECTOR, Arrays
+from trueppo.envs.spaces.observations import SMALLEST_PHOTOGRAPH, Arrays
 from trueppo.networks.actor_critic import ActorCritic
 from trueppo.networks.layers import NetworkSpec
 from trueppo.networks.normalizers import ObservationNormalizer, RewardNormalizer
@@ -46,8 +46,7 @@ class Model:
         self.spec, self.masked = spec, layouts.masked
         self.obs_normalizer = ObservationNormalizer(observations, spec)
         self.reward_normalizer = RewardNormalizer(spec)
-        # In a first rollout the statistics follow each step, since there are none yet to hold.
-        self.holds_still = self.is_inherited = False
+        self.is_inherited = False
         with torch_seed(seed), torch_threads(1):
             self.network = ActorCritic(observations, actions, spec)
 
@@ -77,38 +76,25 @@ class Model:
 
     def inherit(self, is_same_env: bool) -> None:
         """The statistics are another task's. The first rollout shows which of them still fit."""
-        self.is_inherited = self.reward_normalizer.is_inherited = self.holds_still = True
+        self.is_inherited = self.reward_normalizer.is_inherited = True
+        self.obs_normalizer.holds_still = True
         for _, pixels in self.pixels():
             if pixels.subtracts and not is_same_env:
                 pixels.is_settled.fill_(False)
 
-    def observe(
-        self, obs: Arrays, valid: np.ndarray, stored: Arrays, raw: np.ndarray, t: int
-    ) -> Arrays:
-        """The network's inputs, stored at step t. Valid rows join the statistics, now or later."""
-        inputs = {}
-        for key, array in stored.items():
-            inputs[key] = out = array[t]
-            if key != VECTOR:
-                out[...] = obs[key]
-            elif self.holds_still and raw.size:
-                raw[t], out[...] = obs[key], self.obs_normalizer.apply(obs[key])
-            else:
-                self.obs_normalizer.learn(obs[key], valid, out)
-        return inputs
-
     def learn_inputs(self, stored: Arrays, raw: np.ndarray, valid: np.ndarray) -> None:
         """Update the statistics that held still during a rollout, whose arrays are [T, N, ...]."""
-        if self.holds_still:
+        if self.obs_normalizer.holds_still:
             vectors = raw.reshape(valid.size, raw.shape[2])
             self.obs_normalizer.learn_all(vectors, valid.ravel(), self.is_inherited)
         for key, pixels in self.pixels():
             pixels.learn(stored[key].reshape(-1, *stored[key].shape[2:]), self.is_inherited)
-        self.is_inherited, self.holds_still = False, self.spec.obs_statistics == "each_rollout"
+        self.is_inherited = False
+        self.obs_normalizer.holds_still = self.spec.obs_statistics == "each_rollout"
 
     def normalized(self, obs: Arrays) -> Arrays:
         """What the network reads, without adding to the statistics."""
-        return {**obs, VECTOR: self.obs_normalizer.apply(obs[VECTOR])}
+        return self.obs_normalizer.normalized(obs)
 
     def blank_memory(self, rows: int) -> np.ndarray:
         return np.zeros((rows, self.network.memory_width), np.float32)

@@ -1,16 +1,20 @@
 """Running statistics that make an agent indifferent to its environment's units."""
 
 import math
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from trueppo.envs.spaces.observations import ObservationLayout
+from trueppo.envs.spaces.observations import VECTOR, Arrays, ObservationLayout
 from trueppo.errors import ConfigError
-from trueppo.networks.layers import NetworkSpec
-from trueppo.system.jit import Array, kernel
+from trueppo.system.jit import Array, entry, routine
+
+if TYPE_CHECKING:  # workers normalise too, and have no torch
+    from trueppo.networks.layers import NetworkSpec
 
 _COUNT, _MEAN, _SQUARES = range(3)  # rows of the moments; the last sums squared deviations
 _EPSILON = 1e-8  # added to the variance, in the user's units, unless `unit_free`
+_NO_ROWS = np.zeros(0, bool)
 _INHERITED_WEIGHT = 10_000  # samples, at most, that another task's statistics count for
 
 
@@ -38,7 +42,7 @@ def adapted(old: Array, new: Array, narrowest: float) -> Array:
 class ObservationNormalizer:
     """Standardises the Box columns of the observation vector. One-hot columns pass through."""
 
-    def __init__(self, layout: ObservationLayout, spec: NetworkSpec) -> None:
+    def __init__(self, layout: ObservationLayout, spec: "NetworkSpec") -> None:
         self.active = np.zeros(layout.width, bool)
         for field in layout.vectors:
             self.active[field.columns] = spec.normalize_obs and field.is_box
@@ -46,6 +50,26 @@ class ObservationNormalizer:
         self.clip = spec.obs_clip or math.inf
         self.epsilon = 0.0 if spec.unit_free else _EPSILON
         self.moments = np.zeros((3, layout.width))
+        # In a first rollout the statistics follow each step, since there are none yet to hold.
+        self.holds_still = False
+
+    def observe(self, obs: Arrays, valid: Array, stored: Arrays, raw: Array, t: int) -> Arrays:
+        """The network's inputs, stored at step t. Valid rows join the statistics, now or later."""
+        inputs = {}
+        for key, array in stored.items():
+            inputs[key] = out = array[t]
+            if key != VECTOR or not self.is_active:
+                out[...] = obs[key]
+            elif self.holds_still:
+                raw[t] = obs[key]
+                self.learn(obs[key], _NO_ROWS, out)
+            else:
+                self.learn(obs[key], valid, out)
+        return inputs
+
+    def normalized(self, obs: Arrays) -> Arrays:
+        """What the network reads, without adding to the statistics."""
+        return {**obs, VECTOR: self.apply(obs[VECTOR])}
 
     def learn(self, vectors: Array, valid: Array, out: Array) -> None:
         """Add the valid rows to the statistics, and write all rows, normalised, to `out`."""
@@ -56,7 +80,7 @@ class ObservationNormalizer:
 
     def apply(self, vectors: Array) -> Array:
         out = np.empty(vectors.shape, np.float32)
-        self.learn(vectors, np.zeros(len(vectors), bool), out)
+        self.learn(np.ascontiguousarray(vectors), _NO_ROWS, out)
         return out
 
     def learn_all(self, vectors: Array, valid: Array, is_inherited: bool) -> None:
@@ -91,7 +115,7 @@ class RewardNormalizer:
     depend on their units.
     """
 
-    def __init__(self, spec: NetworkSpec) -> None:
+    def __init__(self, spec: "NetworkSpec") -> None:
         self._spec = spec
         self.moments = np.zeros((3, 1))  # of the discounted return
         self.is_inherited = False  # they describe another task, until this one has paid a reward
@@ -119,7 +143,7 @@ class RewardNormalizer:
         return np.asarray(np.clip(rewards / self.scale, -bound, bound))
 
 
-@kernel
+@routine
 def _add(moments: Array, column: int, value: float) -> None:
     """Welford's update, which stays exact when the mean dwarfs the spread."""
     moments[_COUNT, column] += 1
@@ -128,7 +152,7 @@ def _add(moments: Array, column: int, value: float) -> None:
     moments[_SQUARES, column] += deviation * (value - moments[_MEAN, column])
 
 
-@kernel
+@entry
 def _learn(
     moments: Array,
     active: Array,
@@ -141,7 +165,7 @@ def _learn(
     for column in range(len(active)):
         mean, std, bound = 0.0, 1.0, np.inf
         if active[column]:
-            for row in range(len(vectors)):
+            for row in range(len(valid)):
                 if valid[row]:
                     _add(moments, column, vectors[row, column])
             count, mean, bound = moments[_COUNT, column], moments[_MEAN, column], clip
@@ -151,29 +175,25 @@ def _learn(
             out[row, column] = min(max((vectors[row, column] - mean) / std, -bound), bound)
 
 
-@kernel
 def moments_of(samples: Array, valid: Array) -> Array:
     """Of the valid rows. They are measured from the first, so that a constant has no spread."""
-    first, width = samples[valid.argmax()], samples.shape[1]
-    count, sums, squares = 0, np.zeros(width), np.zeros(width)
+    first, count = samples[valid.argmax()].astype(np.float64), np.count_nonzero(valid)
+    sums, squares = np.zeros((2, len(first)))
+    _add_offsets(samples, valid, first, sums, squares)
+    spread = np.maximum(squares - sums**2 / count, 0)
+    return np.array([np.full(len(first), count), first + sums / count, spread])
+
+
+@entry
+def _add_offsets(samples: Array, valid: Array, first: Array, sums: Array, squares: Array) -> None:
     for row in range(len(samples)):
-        if valid[row]:
-            count += 1
-            for column in range(width):
-                offset = np.float64(samples[row, column]) - first[column]
-                sums[column] += offset
-                squares[column] += offset * offset
-    moments = np.empty((3, width))
-    for column in range(width):
-        moments[_COUNT, column], moments[_MEAN, column] = (
-            count,
-            first[column] + sums[column] / count,
-        )
-        moments[_SQUARES, column] = max(squares[column] - sums[column] ** 2 / count, 0)
-    return moments
+        for column in range(len(first) if valid[row] else 0):
+            offset = samples[row, column] - first[column]
+            sums[column] += offset
+            squares[column] += offset * offset
 
 
-@kernel
+@entry
 def _learn_returns(
     moments: Array, rewards: Array, starts: Array, valid: Array, returns: Array, gamma: float
 ) -> None:

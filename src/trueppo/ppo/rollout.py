@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple, Self
 import numpy as np
 from torch import Tensor
 
+from trueppo.envs.contract import Allocate
 from trueppo.envs.spaces.layouts import require_rollout_memory
 from trueppo.envs.spaces.observations import MASK, VECTOR, Arrays
 from trueppo.networks.encoders import Tensors
@@ -14,6 +15,7 @@ from trueppo.networks.model import Model
 
 Half = Literal["both", "policy", "value"]  # of the network: what one optimiser moves
 Statistics = list[dict[str, float]]  # of each minibatch, with these names and any extra losses
+Tail = tuple[np.ndarray, Arrays, np.ndarray]
 STATISTICS = (
     *("policy_loss", "value_loss", "entropy", "approx_kl"),
     *("clip_fraction", "mean_ratio", "ratio_error", "grad_norm"),
@@ -68,7 +70,7 @@ class Rollout:
     info: Arrays  # by each of rollout_info_keys
     # What came after the steps whose successor is not the next row: those that were truncated, and
     # the last ones. Each is the samples (t * N + n), their observations and their memory.
-    tails: list[tuple[np.ndarray, Arrays, np.ndarray]]
+    tails: list[Tail]
     # The stages of the algorithm fill these in. Until then they are NaN.
     next_values: np.ndarray
     rewards: np.ndarray  # the learning signal
@@ -76,12 +78,12 @@ class Rollout:
     targets: np.ndarray
 
     @classmethod
-    def allocate(cls, model: Model, steps: int, envs: int) -> Self:
+    def allocate(cls, model: Model, steps: int, envs: int, allocate: Allocate = np.zeros) -> Self:
         """Room for what acting stores. The other arrays are NaN until they are made."""
 
         def zeros(shape: tuple[int, ...] = (), dtype: Any = np.float32) -> np.ndarray:
             require_rollout_memory(envs, steps, math.prod(shape) * np.dtype(dtype).itemsize)
-            return np.zeros((steps, envs, *shape), dtype)
+            return allocate((steps, envs, *shape), dtype)
 
         mask = {MASK: ((model.actions.options,), bool)} if model.masked else {}
         fields: Any = dict.fromkeys(cls.__annotations__, np.broadcast_to(np.nan, (steps, envs)))
@@ -92,6 +94,7 @@ class Rollout:
         fields["actions"] = {key: zeros(*kind) for key, kind in model.actions.shapes().items()}
         fields |= {
             "memory": zeros((model.network.memory_width,)),
+            "noise": zeros((model.actions.options + model.actions.continuous,)),
             "logp": zeros(),
             "values": zeros(),
         }

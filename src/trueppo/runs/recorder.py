@@ -112,5 +112,7 @@ def machine_state(trainer: Trainer) -> State:
 def differences(then: State, trainer: Trainer) -> str | None:
     """Why a checkpoint made on the machine `then` cannot go on bit for bit, if it cannot."""
     now = machine_state(trainer)
+    if now["engine"] == "compiled":
+        del now["threads"]
     changed = [f"{k} was {then[k]} and is {now[k]}" for k in now if then.get(k, now[k]) != now[k]]
     return ", ".join(changed) or None

@@ -34,7 +34,9 @@ def stored_run(
     env_name, stored = folder.read_config(path)
     for name in given.keys() - set(CHANGEABLE_ON_RESUME):
         if (new := checked(name, given[name])) != getattr(stored, name):
-            raise recipe.refusal(name, to_stored(stored)[name], list(new) if isinstance(new, tuple) else new)
+            raise recipe.refusal(
+                name, to_stored(stored)[name], list(new) if isinstance(new, tuple) else new
+            )
     config = stored.replace(**given)
     for name in PARTS:
         if usercode.is_placeholder(getattr(config, name)):
@@ -54,7 +56,7 @@ def settings_for(
     changed = {name for name, value in respelt(changes).items() if value is not None}
     then = state["machine"]
     possible = {
-        "threads": then["threads"] <= machine.cores(),
+        "threads": then["engine"] == "torch" and then["threads"] <= machine.cores(),
         "precision": then["precision"] == "fp32" or machine.has_native_bf16(),
         "engine": then["engine"] == "torch" or not {"device", "precision"} & changed,
         "device": then["device"] == "cpu",

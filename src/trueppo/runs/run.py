@@ -128,6 +128,8 @@ class PlainRun:
             f"({choice.engine_reason}), {choice.device}, {choice.precision}, threads "
             f"{choice.threads}, workers {envs.workers}."
         )
+        for note in choice.notes(self._trainer.model, config):
+            logger.info(note)
         for note in self._trainer.model.notes():
             logger.warning(note)
 

@@ -86,7 +86,9 @@ def routine(function: F) -> F:
     compiled = numba.njit(error_model="numpy", **options)(function)
     # Numba would compile it once more for each constant that a caller passes.
     typed = compiled.get_call_template
-    compiled.get_call_template = lambda kinds, named: typed(map(numba.types.unliteral, kinds), named)
+    compiled.get_call_template = lambda kinds, named: typed(
+        map(numba.types.unliteral, kinds), named
+    )
     return cast(F, compiled)
 
 

@@ -6,10 +6,14 @@ from typing import Any
 import numpy as np
 
 from trueppo.config import Config
+from trueppo.engines.compiled.engine import CompiledEngine
 from trueppo.envs.contract import VectorEnv
+from trueppo.envs.vector.workers import WorkerEnvs
+from trueppo.networks.heads import draw_noise
 from trueppo.ppo.rollout import Rollout
 from trueppo.system.storage import State
 from trueppo.training.collector import Collector
+from trueppo.training.crew import Crew
 from trueppo.training.learner import Learner
 from trueppo.training.progress import Progress
 from trueppo.training.specs import Streams
@@ -20,11 +24,24 @@ def build_trainer(envs: VectorEnv, config: Config, earlier_choice: Mapping[str, 
     """`earlier_choice` holds what `auto` machine settings became before a resume."""
     streams, count = Streams.of(config.seed), config.num_envs
     learner = Learner(envs, config, streams, earlier_choice)
-    model, random = learner.model, np.random.default_rng(streams.actions)
-    room = Rollout.allocate(model, config.rollout_steps, count)
-    carried = model.blank_memory(count), np.ones(count, bool)
+    model, engine, size = learner.model, learner.engine, (config.rollout_steps, count)
+    crew = None
+    if isinstance(envs, WorkerEnvs) and isinstance(engine, CompiledEngine):
+        room = Rollout.allocate(model, *size, envs.shared_zeros)
+        crew = Crew(envs, engine.shape, engine.flat, room)
+    else:
+        room = Rollout.allocate(model, *size)
     collector = Collector(
-        envs, model, learner.engine, random, config.rollout_info_keys, room, *carried
+        envs,
+        model.obs_normalizer,
+        engine,
+        np.random.default_rng(streams.actions),
+        lambda random: draw_noise(random, model.actions, *size),
+        config.rollout_info_keys,
+        room,
+        crew,
+        model.blank_memory(count),
+        np.ones(count, bool),
     )
     return Trainer(config, collector, learner, Progress(config.iterations, config.target_score))
 

@@ -7,13 +7,15 @@ from typing import Any
 import torch
 
 from trueppo.config import Config
+from trueppo.engines.compiled.engine import CompiledEngine, useful_threads
 from trueppo.engines.protocol import Engine
 from trueppo.engines.torch.engine import TorchEngine
 from trueppo.errors import ConfigError
 from trueppo.networks.model import Model
 from trueppo.system import machine
+from trueppo.training.specs import obstacle_in
 
-# Multiplications in a minibatch's forward pass. Above this, threads repay their overhead.
+# Multiplications in a minibatch's forward pass. Above this, torch's threads repay their overhead.
 _WORTH_THREADS = 50_000_000
 
 
@@ -24,6 +26,16 @@ class Choice:
     engine_reason: str
     precision: str
     threads: int
+
+    def notes(self, model: Model, config: Config) -> list[str]:
+        if self.engine == config.engine or self.engine == "compiled" or self.device != "cpu":
+            return []
+        if model.observations.images or self.engine_reason == "as before":
+            return []
+        return [
+            f"This run is on the torch engine, which is several times slower for an MLP, because "
+            f"{self.engine_reason}."
+        ]
 
 
 def choose(model: Model, config: Config, earlier: Mapping[str, Any]) -> Choice:
@@ -46,7 +58,9 @@ def choose(model: Model, config: Config, earlier: Mapping[str, Any]) -> Choice:
         pays = bool(model.observations.images) and is_heavy and device == "cpu"
         precision = "bf16" if pays and machine.has_native_bf16() else "fp32"
     threads = config.threads
-    if threads == "auto":
+    if threads == "auto" and engine == "compiled":
+        threads = min(machine.cores(), useful_threads(model, _minibatch(config)))
+    elif threads == "auto":
         threads = machine.cores() if is_heavy else 1
     return Choice(device, engine, reason, precision, threads)
 
@@ -54,14 +68,16 @@ def choose(model: Model, config: Config, earlier: Mapping[str, Any]) -> Choice:
 def build_engine(choice: Choice, model: Model) -> Engine:
     if choice.engine == "torch":
         return TorchEngine(model, choice.threads, choice.precision == "bf16")
-    from trueppo.engines.compiled.engine import CompiledEngine
-
     return CompiledEngine(model, choice.threads)
 
 
+def _minibatch(config: Config) -> int:
+    return config.minibatch_size or config.batch_size // (config.num_minibatches or 4)
+
+
 def _is_heavy(model: Model, config: Config) -> bool:
-    minibatch = config.minibatch_size or config.batch_size // (config.num_minibatches or 4)
-    return bool(model.observations.images) or minibatch * len(model.network.flat) > _WORTH_THREADS
+    work = _minibatch(config) * len(model.network.flat)
+    return bool(model.observations.images) or work > _WORTH_THREADS
 
 
 def _device(config: Config, is_heavy: bool) -> str:
@@ -82,15 +98,10 @@ def _device(config: Config, is_heavy: bool) -> str:
 
 def _compiled_obstacle(model: Model, config: Config, device: str) -> str | None:
     has_shape = model.actions.continuous and config.distribution != "gaussian"
-    memory = config.memory if isinstance(model.spec.memory, str) else "your own"
     obstacles = {
         "the observation has an image": model.observations.images,
-        "the encoder is your own": not isinstance(model.spec.encoder, str),
-        f"memory is {memory}": config.memory != "none",
+        obstacle_in(config): obstacle_in(config),
         f"distribution is {config.distribution}": has_shape,
-        "there is a policy_loss": config.policy_loss is not None,
-        "there is an extra_loss": config.extra_loss is not None,
         f"device is {device}": device != "cpu",
-        "precision is bf16": config.precision == "bf16",
     }
     return next((reason for reason, holds in obstacles.items() if holds), None)

@@ -1,59 +1,78 @@
-"""Stepping the environments to make a rollout."""
+"""Stepping the environments to make a rollout. It needs no torch, since workers do it too."""
 
 import dataclasses
-from typing import Any
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from trueppo.engines.protocol import Engine
-from trueppo.envs.contract import Tape, VectorEnv
+from trueppo.envs.contract import VectorEnv
 from trueppo.envs.spaces.observations import Arrays
-from trueppo.networks.heads import draw_noise
-from trueppo.networks.model import Model
-from trueppo.ppo.rollout import Rollout
+from trueppo.envs.tape import Steps, Tape
+from trueppo.networks.normalizers import ObservationNormalizer
+
+if TYPE_CHECKING:
+    from trueppo.engines.protocol import Engine
+    from trueppo.ppo.rollout import Rollout, Tail
+
+Walk = tuple[Steps, "list[Tail]", np.ndarray]  # and the memory after it
+
+
+def walk(
+    envs: VectorEnv, inputs: ObservationNormalizer, act: Any, room: "Rollout", memory: np.ndarray
+) -> Walk:
+    """Fill the room, by acting on its noise."""
+    step, tape, tails = envs.latest, Tape(envs.latest), []
+
+    def tail(obs: Arrays, rows: np.ndarray) -> "Tail":
+        normalized = inputs.normalized({key: obs[key][rows] for key in room.obs})
+        return t * len(rows) + np.flatnonzero(rows), normalized, memory[rows]
+
+    for t, noise in enumerate(room.noise):
+        obs = inputs.observe(step.obs, step.valid, room.obs, room.raw_vectors, t)
+        actions, room.logp[t], values, next_memory = act(obs, memory, noise)
+        for key, array in room.actions.items():
+            array[t] = actions[key]
+        if values is not None:
+            room.values[t], room.memory[t] = values, memory
+        step, memory = envs.step(actions), next_memory
+        tape.record()
+        if step.endings and step.truncated.any():
+            tails.append(tail(step.final_obs, step.truncated))
+        if memory.size:
+            memory = np.where((step.terminated | step.truncated)[:, None], 0, memory)
+    return tape.steps(), [*tails, tail(step.obs, ~step.truncated)], memory
 
 
 @dataclasses.dataclass
 class Collector:
     envs: VectorEnv
-    model: Model
-    engine: Engine
+    inputs: ObservationNormalizer
+    engine: "Engine"
     random: np.random.Generator
+    draw_noise: Callable[[np.random.Generator], np.ndarray]
     info_keys: tuple[str, ...]
-    room: Rollout  # whose arrays are filled anew by each rollout
+    room: "Rollout"  # whose arrays are filled anew by each rollout
+    crew: Callable[[ObservationNormalizer], Walk] | None  # workers that can walk by themselves
     # What each open episode carries from one rollout to the next.
     memory: np.ndarray
     starts: np.ndarray
 
-    def collect(self) -> tuple[Rollout, Tape]:
-        room, step, tape, tails = self.room, self.envs.latest, Tape(self.envs.latest), []
-        noise = draw_noise(self.random, self.model.actions, *room.logp.shape)
+    def collect(self) -> tuple["Rollout", Steps]:
+        room, inputs = self.room, self.inputs
+        room.noise[:], room.values[:] = self.draw_noise(self.random), np.nan
         with self.engine.acting():
-            for t in range(len(noise)):
-                obs = self.model.observe(step.obs, step.valid, room.obs, room.raw_vectors, t)
-                actions, room.logp[t], values, memory = self.engine.act(obs, self.memory, noise[t])
-                for key, array in room.actions.items():
-                    array[t] = actions[key]
-                if values is not None:
-                    room.values[t], room.memory[t] = values, self.memory
-                step, self.memory = self.envs.step(actions), memory
-                tape.record()
-                if step.endings and step.truncated.any():
-                    tails.append(self._tail(t, step.final_obs, step.truncated))
-                if memory.size:
-                    self.memory = np.where((step.terminated | step.truncated)[:, None], 0, memory)
-        tails.append(self._tail(t, step.obs, ~step.truncated))
-        if values is None:
+            if self.crew and (inputs.holds_still or not inputs.is_active):
+                steps, tails, self.memory = self.crew(inputs)
+            else:
+                steps, tails, self.memory = walk(
+                    self.envs, inputs, self.engine.act, room, self.memory
+                )
+        if np.isnan(room.values[0, 0]):  # the engine prefers one large batch
             room.values[:] = self.engine.values(room.obs, room.memory)
 
-        outcomes = tape.outcomes()
-        ended = outcomes["terminated"] | outcomes["truncated"]
-        starts, self.starts = np.vstack([self.starts, ended[:-1]]), ended[-1]
-        flags: Any = {name: outcomes[name].copy() for name in ("terminated", "truncated", "valid")}
-        info = {key: outcomes["info"][..., i] for i, key in enumerate(self.info_keys)}
-        made: Any = {"starts": starts, "noise": noise, "raw_rewards": outcomes["rewards"].copy()}
-        return dataclasses.replace(room, **made, **flags, info=info, tails=tails), tape
-
-    def _tail(self, t: int, obs: Arrays, rows: np.ndarray) -> tuple[np.ndarray, Arrays, np.ndarray]:
-        normalized = self.model.normalized({key: obs[key][rows] for key in self.room.obs})
-        return t * len(rows) + np.flatnonzero(rows), normalized, self.memory[rows]
+        made: Any = {k: steps.outcomes[k].copy() for k in ("terminated", "truncated", "valid")}
+        ended, rewards = made["terminated"] | made["truncated"], steps.outcomes["rewards"].copy()
+        made["starts"], self.starts = np.vstack([self.starts, ended[:-1]]), ended[-1]
+        info = {key: steps.outcomes["info"][..., i] for i, key in enumerate(self.info_keys)}
+        return dataclasses.replace(room, **made, raw_rewards=rewards, info=info, tails=tails), steps

@@ -10,15 +10,17 @@ from typing import Any
 import numpy as np
 
 from trueppo.envs.build import build_envs
-from trueppo.envs.contract import Episode, Tape, VectorEnv
+from trueppo.envs.contract import VectorEnv
 from trueppo.envs.source import EnvLike
 from trueppo.envs.spaces.layouts import Layouts, first_difference
 from trueppo.envs.spaces.observations import MASK
+from trueppo.envs.tape import Episode, Tape
 from trueppo.errors import ConfigError, reporting_exits
 from trueppo.training.agent import Agent, Player, env_kwargs_for, player_of, source_of
 from trueppo.training.specs import Streams, env_settings
 
 _MOST_ENVS = 10
+_USUAL_LENGTH = 1000  # of an episode, in judging whether workers are worth starting
 
 
 @dataclasses.dataclass(frozen=True)
@@ -85,6 +87,8 @@ def opened(
         env_kwargs=env_kwargs_for(agent, source, env_kwargs),
         workers=0 if rendered else config.workers,
         rollout_steps=1,
+        planned_steps=episodes * (config.max_episode_steps or _USUAL_LENGTH),
+        collects_alone=False,
         replay_on_resume=False,
         rollout_info_keys=(),
     )
@@ -119,7 +123,7 @@ class Play:
             tape, step = Tape(step), self.envs.step(actions)
             tape.record()
             memory[step.terminated | step.truncated] = 0
-            yield tape.episodes() if step.endings else []
+            yield tape.steps().endings().episodes() if step.endings else []
 
     def episodes(self, wanted: int) -> tuple[list[Episode], int]:
         """So many episodes, and how many of them were cut at the limit."""

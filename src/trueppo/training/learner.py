@@ -75,7 +75,7 @@ class Learner:
             "returns": self.algorithm.returns.copy(),
             "model": self.model.state_dict(),
             "statistics": [
-                model.holds_still,
+                model.obs_normalizer.holds_still,
                 model.is_inherited,
                 model.reward_normalizer.is_inherited,
             ],
@@ -88,7 +88,11 @@ class Learner:
         self.algorithm.returns[...] = state["returns"]
         (model := self.model).load_state_dict(state["model"])
         flags = state.get("statistics", [False] * 3)
-        model.holds_still, model.is_inherited, model.reward_normalizer.is_inherited = flags
+        (
+            model.obs_normalizer.holds_still,
+            model.is_inherited,
+            model.reward_normalizer.is_inherited,
+        ) = flags
         self.optimizer.load_state_dict(state["adam"])
         for setting in self.parts.keys() & state["parts"].keys():
             self.parts[setting].load_state_dict(state["parts"][setting])

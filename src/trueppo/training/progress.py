@@ -2,10 +2,11 @@
 
 import collections
 import dataclasses
+import functools
 import math
 from collections.abc import Mapping
 
-from trueppo.envs.contract import Episode, Tape
+from trueppo.envs.tape import Endings, Episode, Steps
 from trueppo.ppo.rollout import Rollout, Update
 from trueppo.training import metrics
 from trueppo.training.learner import Learner
@@ -22,8 +23,17 @@ class Iteration:
     global_step: int
     mean_reward: float  # of the last 100 scores; NaN before the first episode
     metrics: Mapping[str, float]  # the row of progress.csv
-    episodes: tuple[Episode, ...]
+    _endings: Endings = dataclasses.field(repr=False)
     rollout: Rollout = dataclasses.field(repr=False)  # read-only, valid until the next iteration
+
+    @functools.cached_property
+    def episodes(self) -> tuple[Episode, ...]:
+        return tuple(self._endings.episodes())
+
+
+def endings_of(iteration: Iteration) -> Endings:
+    """Its episodes as columns, which cost no Python for each."""
+    return iteration._endings
 
 
 class Progress:
@@ -41,10 +51,10 @@ class Progress:
         return self.iterations >= self._planned
 
     def advance(
-        self, rollout: Rollout, tape: Tape, updates: list[Update], learner: Learner
+        self, rollout: Rollout, steps: Steps, updates: list[Update], learner: Learner
     ) -> Iteration:
-        episodes = tuple(tape.episodes(self.global_step))
-        self.scores.extend(episode.score for episode in episodes)
+        endings = steps.endings(self.global_step)
+        self.scores.extend(endings.score[-RECENT_SCORES:].tolist())
         self.iterations += 1
         self.global_step = step = self.global_step + int(rollout.valid.sum())
         mean = math.fsum(self.scores) / len(self.scores) if self.scores else math.nan
@@ -54,4 +64,4 @@ class Progress:
             row = metrics.row_with(
                 row, metrics.of_extra_losses(updates[0].statistics), "extra_loss"
             )
-        return Iteration(self.iterations - 1, step, mean, row, episodes, rollout.read_only())
+        return Iteration(self.iterations - 1, step, mean, row, endings, rollout.read_only())

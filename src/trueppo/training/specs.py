@@ -40,7 +40,24 @@ def select(kind: type[Spec], config: Config, **instead: Any) -> Spec:
 
 def env_settings(config: Config, **instead: Any) -> EnvSettings:
     layout = "flat" if config.encoder == "mlp" else config.image_layout
-    return select(EnvSettings, config, image_layout=layout, **instead)
+    holds_still = config.obs_statistics == "each_rollout" or not config.normalize_obs
+    is_compiled = config.engine != "torch" and not obstacle_in(config)
+    planned = {"planned_steps": min(config.steps, config.stop_at or config.steps)}
+    planned["collects_alone"] = holds_still and is_compiled
+    return select(EnvSettings, config, image_layout=layout, **planned | instead)
+
+
+def obstacle_in(config: Config) -> str | None:
+    """A setting that the compiled engine cannot serve, whatever the environment."""
+    memory = config.memory if config.memory in PARTS["memory"] else "your own"
+    obstacles = {
+        "the encoder is your own": config.encoder not in PARTS["encoder"],
+        f"memory is {memory}": config.memory != "none",
+        "there is a policy_loss": config.policy_loss is not None,
+        "there is an extra_loss": config.extra_loss is not None,
+        "precision is bf16": config.precision == "bf16",
+    }
+    return next((reason for reason, holds in obstacles.items() if holds), None)
 
 
 def imported_parts(config: Config, names: tuple[str, ...] = tuple(PARTS)) -> dict[str, Any]:

@@ -23,11 +23,11 @@ class Trainer:
     def step(self) -> Iteration:
         learner, collector = self.learner, self.collector
         with learner.engine.running():
-            rollout, tape = collector.collect()
+            rollout, steps = collector.collect()
             with np.errstate(over="ignore", invalid="ignore"):  # `check_weights` names the cure
                 rollout, updates = learner.algorithm.learn(rollout, self.progress.iterations)
             learner.check_weights(self.progress.global_step + int(rollout.valid.sum()))
-        iteration = self.progress.advance(rollout, tape, updates, learner)
+        iteration = self.progress.advance(rollout, steps, updates, learner)
         # After the update, whose ratios need the inputs that the policy acted on.
         self.model.learn_inputs(rollout.obs, rollout.raw_vectors, rollout.valid)
         if self.config.reset_each_rollout:

@@ -17,7 +17,7 @@ from trueppo.runs.run import PlainRun
 from trueppo.runs.sinks import Sink
 from trueppo.runs.sinks.tables import CsvLog
 from trueppo.system.storage import State
-from trueppo.training.progress import Iteration
+from trueppo.training.progress import Iteration, endings_of
 
 log = logging.getLogger(__name__)
 
@@ -61,9 +61,7 @@ class LiveChecks(Sink):
     def hear(self, iteration: Iteration) -> None:
         metrics = iteration.metrics
         self._progress.extend([tuple([metrics.get(name, math.nan) for name in history.PROGRESS])])
-        self._episodes.extend(
-            [(e.global_step, e.score, e.length, e.terminated) for e in iteration.episodes]
-        )
+        self._episodes.extend_columns([getattr(endings_of(iteration), name) for name in EPISODES])
         if iteration.index % self._spacing == 0 or iteration.index + 1 == self._config.iterations:
             try:
                 self._look(iteration)

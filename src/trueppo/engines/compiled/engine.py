@@ -19,6 +19,8 @@ from trueppo.networks.model import Model, torch_threads
 from trueppo.ppo.objective import Objective
 from trueppo.ppo.rollout import STATISTICS, Epoch, Rollout, Statistics, UpdateSpec
 
+_WORTH_A_THREAD = 200_000  # multiplications in a forward pass: measured at some 10 µs with the rest
+
 
 class CompiledEngine:
     def __init__(self, model: Model, threads: int) -> None:
@@ -50,7 +52,9 @@ class CompiledEngine:
 
     def values(self, obs: Arrays, memory: np.ndarray) -> np.ndarray:
         values = np.empty(memory.shape[:-1], np.float32)
-        vectors = np.ascontiguousarray(obs[VECTOR], np.float32).reshape(values.size, self.shape.width)
+        vectors = np.ascontiguousarray(obs[VECTOR], np.float32).reshape(
+            values.size, self.shape.width
+        )
         jobs = min(values.size // (2 * BLOCK) + 1, pool.MOST_JOBS)
         with self._lock:
             self._given = (None, None, None)
@@ -88,12 +92,16 @@ class CompiledEngine:
         optimizer.steps[epoch.half] += len(rows) - stopped
         return rows, stopped
 
-    def _describe(self, rollout: Rollout, epoch: Epoch, spec: UpdateSpec, optimizer: Optimizer) -> None:
+    def _describe(
+        self, rollout: Rollout, epoch: Epoch, spec: UpdateSpec, optimizer: Optimizer
+    ) -> None:
         jobs = 2 * update.chunks_of(int(np.diff(epoch.bounds).max()), len(self.flat))
         if len(self._tallies) != jobs:
             self._partials = aligned((jobs, len(self.flat) + update.SPARE))
             self._tallies = aligned((jobs, TALLIES))
-        numbers = {name: getattr(rollout, name) for name in ("logp", "values", "advantages", "targets")}
+        numbers = {
+            name: getattr(rollout, name) for name in ("logp", "values", "advantages", "targets")
+        }
         numbers |= {"obs": rollout.obs[VECTOR], "continuous": rollout.actions[CONTINUOUS]}
         self._samples = {k: np.ascontiguousarray(a, np.float32) for k, a in numbers.items()}
         self._samples["discrete"] = np.ascontiguousarray(rollout.actions[DISCRETE], np.int64)
@@ -125,12 +133,21 @@ class CompiledEngine:
         )
 
 
+def useful_threads(model: Model, minibatch: int) -> int:
+    """One for each job of a minibatch, unless a job takes little longer than handing it out."""
+    parameters = len(model.network.flat)
+    jobs = len(model.network.towers()) * update.chunks_of(minibatch, parameters)
+    return max(1, min(jobs, minibatch * parameters // _WORTH_A_THREAD))
+
+
 def _shape(model: Model) -> Shape:
     network, layers = model.network, list[Dense]()
 
     def add(linear: nn.Linear, source: int, activation: str = "linear") -> int:
         kind, sizes = functions.ACTIVATIONS.index(activation), linear.weight.shape[::-1]
-        layers.append(Dense(int(linear.weight.storage_offset()), sizes[0], sizes[1], source, kind, -1))
+        layers.append(
+            Dense(int(linear.weight.storage_offset()), sizes[0], sizes[1], source, kind, -1)
+        )
         return len(layers) - 1
 
     def add_tower(tower: nn.Module) -> int:

@@ -3,14 +3,21 @@
 import math
 
 from trueppo.engines.compiled.lanes import (
-    Lanes, fma, maximum, minimum, power_of_two, rounded, where,
+    Lanes,
+    fma,
+    maximum,
+    minimum,
+    power_of_two,
+    rounded,
+    where,
 )
 from trueppo.system.jit import routine
 
 ACTIVATIONS = ("linear", "tanh", "relu", "leaky_relu", "elu", "silu", "gelu")
 LINEAR, TANH, RELU, LEAKY_RELU, ELU, SILU, GELU = range(len(ACTIVATIONS))
 
-# Twelve terms of Lambert's continued fraction for tanh are this polynomial's odd part over its even.
+# Twelve terms of Lambert's continued fraction for tanh are this polynomial's odd part over
+# its even part.
 _LAMBERT = [2**k * math.comb(12, k) / math.perm(24, k) for k in range(13)]
 _EVEN, _ODD = (tuple(_LAMBERT[first::2][::-1]) for first in (0, 1))
 _TAYLOR = tuple(1 / math.factorial(k) for k in reversed(range(8)))

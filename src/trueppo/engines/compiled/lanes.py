@@ -6,7 +6,7 @@ in each lane. Nothing is left to the compiler's choice, so sums keep the order t
 
 import operator
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 from llvmlite import ir
 from numba import types
@@ -17,7 +17,9 @@ from numba.extending import lower_builtin, lower_cast, models, register_model, t
 from trueppo.system import machine
 
 LANES = 16 if "avx512f" in machine.cpu_features() else 8
-Lanes = Pointer = Any  # for annotations: only compiled code holds one
+# For annotations: only compiled code holds one.
+Lanes: TypeAlias = Any
+Pointer: TypeAlias = Any
 _FLOAT, _INT = ir.FloatType(), ir.IntType(32)
 _VECTOR, _INTEGERS = ir.VectorType(_FLOAT, LANES), ir.VectorType(_INT, LANES)
 

@@ -8,10 +8,26 @@ import math
 from trueppo.engines.compiled import mlp, policy
 from trueppo.engines.compiled.functions import exp
 from trueppo.engines.compiled.lanes import (
-    Lanes, Pointer, floats, fma, integers, maximum, minimum, where,
+    Lanes,
+    Pointer,
+    floats,
+    fma,
+    integers,
+    maximum,
+    minimum,
+    where,
 )
 from trueppo.engines.compiled.plan import (
-    CLIPPED, ENTROPY, GRAD_NORM, KL, LAYER_BYTES, POLICY_LOSS, RATIO, VALUE_LOSS, Plan, layer_at,
+    CLIPPED,
+    ENTROPY,
+    GRAD_NORM,
+    KL,
+    LAYER_BYTES,
+    POLICY_LOSS,
+    RATIO,
+    VALUE_LOSS,
+    Plan,
+    layer_at,
 )
 from trueppo.system.jit import routine
 

@@ -2,7 +2,14 @@
 
 from trueppo.engines.compiled.functions import LINEAR, activate
 from trueppo.engines.compiled.lanes import (
-    LANES, Pointer, add_totals, cells, floats, fma, integers, sqrt,
+    LANES,
+    Pointer,
+    add_totals,
+    cells,
+    floats,
+    fma,
+    integers,
+    sqrt,
 )
 from trueppo.engines.compiled.plan import LAYER_BYTES, TILE, Plan, layer_at
 from trueppo.system.jit import routine
@@ -84,7 +91,9 @@ def backward(plan: Plan, panel: Pointer, below: Pointer, start: int, stop: int) 
                 along = fma(errors[unit] * gain[unit], normed[unit], along)
             for unit in range(units):
                 error, x = errors[unit], normed[unit]
-                errors[unit] = (error * gain[unit] - fma(x, along, mean) / units) * normed[2 * units]
+                errors[unit] = (error * gain[unit] - fma(x, along, mean) / units) * normed[
+                    2 * units
+                ]
                 normed[unit], normed[units + unit] = error * x, error  # of the gain and its bias
         if layer.source >= 0:
             for i in range(0 if layer.source == heard_by else inputs + -inputs % TILE):

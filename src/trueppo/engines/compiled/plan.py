@@ -1,7 +1,7 @@
 """Where everything lies: the one record that every kernel is given.
 
-A panel holds LANES samples, with a row of Lanes for each unit and each intermediate result. A thread
-has a block of panels to work in.
+A panel holds LANES samples, with a row of Lanes for each unit and each intermediate result. A
+thread has a block of panels to work in.
 """
 
 import dataclasses
@@ -82,7 +82,7 @@ def aligned(shape: tuple[int, ...], dtype: Any = np.float32) -> np.ndarray:
     """Zeros that start a cache line, as Lanes must."""
     size = int(np.prod(shape)) * np.dtype(dtype).itemsize
     memory = np.zeros(size + 64, np.uint8)
-    return memory[-address(memory) % 64 :][:size].view(dtype).reshape(shape)
+    return np.ndarray(shape, dtype, memory, -address(memory) % 64)
 
 
 class Workshop:

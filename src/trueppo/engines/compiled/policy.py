@@ -12,10 +12,28 @@ import numpy as np
 from trueppo.engines.compiled import mlp, pool
 from trueppo.engines.compiled.functions import exp
 from trueppo.engines.compiled.lanes import (
-    LANES, Lanes, Pointer, cells, flags, floats, integers, lane, log, maximum, rows_at, where,
+    LANES,
+    Lanes,
+    Pointer,
+    cells,
+    flags,
+    floats,
+    integers,
+    lane,
+    log,
+    maximum,
+    rows_at,
+    where,
 )
 from trueppo.engines.compiled.plan import (
-    BLOCK, LAYER_BYTES, Plan, Shape, Workshop, address, layer_at, plan_at,
+    BLOCK,
+    LAYER_BYTES,
+    Plan,
+    Shape,
+    Workshop,
+    address,
+    layer_at,
+    plan_at,
 )
 from trueppo.envs.spaces.actions import CONTINUOUS, DISCRETE
 from trueppo.envs.spaces.observations import MASK, VECTOR, Arrays

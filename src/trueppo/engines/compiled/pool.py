@@ -30,7 +30,9 @@ _JOB = ir.FunctionType(ir.VoidType(), [_WORD] * 3)
 
 
 def _call(builder: Any, function: Any, arguments: Any) -> Any:
-    builder.call(builder.inttoptr(function, _JOB.as_pointer()), cgutils.unpack_tuple(builder, arguments))
+    builder.call(
+        builder.inttoptr(function, _JOB.as_pointer()), cgutils.unpack_tuple(builder, arguments)
+    )
     return function
 
 
@@ -88,7 +90,9 @@ def _help(array: Array, thread: int) -> None:
     board, spins = integers(array.ctypes.data), 0
     while spins < _SPINS * _PATIENCE and not look(board + _RESTING):
         jobs, threads, spins = look(board + _JOBS), board[_THREADS], spins + 1
-        for job in range(jobs * (thread + 1) // threads - 1, max(1, jobs * thread // threads) - 1, -1):
+        for job in range(
+            jobs * (thread + 1) // threads - 1, max(1, jobs * thread // threads) - 1, -1
+        ):
             if _try(board, job, thread):
                 spins = 0
         if spins % _SPINS == _SPINS - 1:

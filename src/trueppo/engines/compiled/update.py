@@ -10,10 +10,26 @@ import numpy as np
 
 from trueppo.engines.compiled import losses, mlp, pool
 from trueppo.engines.compiled.lanes import (
-    LANES, floats, fma, integers, lane, lane_numbers, load, maximum, rows_at, total, where,
+    LANES,
+    floats,
+    fma,
+    integers,
+    lane,
+    lane_numbers,
+    load,
+    maximum,
+    rows_at,
+    total,
+    where,
 )
 from trueppo.engines.compiled.plan import (
-    BLOCK, GRAD_NORM, KL, RATIO_ERROR, TALLIES, Plan, plan_at,
+    BLOCK,
+    GRAD_NORM,
+    KL,
+    RATIO_ERROR,
+    TALLIES,
+    Plan,
+    plan_at,
 )
 from trueppo.engines.optimizer import BETA1, BETA2, NORM_EPSILON
 from trueppo.system.jit import Array, entry, job, routine

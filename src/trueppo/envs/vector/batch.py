@@ -15,7 +15,7 @@ from trueppo.envs.settings import EnvSettings
 from trueppo.envs.spaces.layouts import Layouts
 from trueppo.envs.spaces.observations import MASK, VECTOR, Arrays, BadValue, check_finite
 from trueppo.errors import EnvError
-from trueppo.system.jit import Array, kernel
+from trueppo.system.jit import Array, entry
 from trueppo.system.storage import State
 
 SeedOf = Callable[[int], int]  # the seed of a row's present episode
@@ -175,16 +175,23 @@ class Batch(VectorEnv):
         self.simulator.close()
 
 
-@kernel
+@entry
 def _score(
     outcome: Array, info: Array, obs: Array, scores: Array, lengths: Array, limit: int
 ) -> int:
     """Count a step in every open episode. Returns how many end, or -1 if a number is not finite."""
-    rewards = outcome["rewards"]
-    if not (np.isfinite(rewards).all() and np.isfinite(info).all() and np.isfinite(obs).all()):
+    zero = 0.0  # until it meets a NaN or an infinity
+    for row in range(len(outcome)):
+        zero += 0 * outcome[row]["rewards"]
+        for i in range(info.shape[1]):
+            zero += 0 * info[row, i]
+        for i in range(obs.shape[1] if len(obs) else 0):
+            zero += 0 * obs[row, i]
+    if zero != 0:
         return -1
     endings = 0
-    for row, step in enumerate(outcome):
+    for row in range(len(outcome)):
+        step = outcome[row]
         step["scores"], step["lengths"] = scores[row] + step["rewards"], lengths[row] + 1
         step["died"] = step["terminated"]
         step["truncated"] = not step["died"] and (step["truncated"] or step["lengths"] == limit)

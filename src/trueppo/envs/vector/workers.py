@@ -3,13 +3,11 @@
 import contextlib
 import functools
 import itertools
-import math
-import mmap
 import os
 import pickle
 import signal
-import tempfile
 import traceback
+from collections.abc import Callable
 from typing import Any
 
 import cloudpickle
@@ -25,54 +23,25 @@ from trueppo.envs.vector.replay import ReplayableBatch
 from trueppo.errors import ConfigError, Error, RunError, reporting_exits
 from trueppo.system import machine
 from trueppo.system.children import Child
+from trueppo.system.shared import SharedMemory, anonymous_file
 from trueppo.system.storage import State
 
+Progress = Callable[[range], object]  # of a worker's share of the environments
 _START_TIMEOUT_S = 120.0
+_LOOKS = 8  # at a worker's progress, in one timeout
 _STEP = _NO_NEWS = b""  # the request and the usual reply of a step, which skip pickling
-
-
-def anonymous_file() -> int:
-    """A file with no name, so that it cannot outlive the processes that hold it."""
-    if hasattr(os, "memfd_create"):
-        return os.memfd_create("trueppo")
-    with tempfile.TemporaryFile() as file:
-        return os.dup(file.fileno())
-
-
-class SharedAllocator:
-    """Processes that ask for the same arrays in the same order get the same memory."""
-
-    def __init__(self, descriptor: int) -> None:
-        self._descriptor = descriptor
-        self._offset = 0
-
-    def __call__(self, shape: tuple[int, ...], dtype: Any) -> np.ndarray:
-        page = mmap.ALLOCATIONGRANULARITY
-        size = (math.prod(shape) * np.dtype(dtype).itemsize // page + 1) * page
-        # Writing the spare last byte grows the file. Truncating could shrink it under another.
-        os.pwrite(self._descriptor, b"\0", self._offset + size - 1)
-        memory = mmap.mmap(self._descriptor, size, offset=self._offset)
-        self._offset += size
-        return np.ndarray(shape, dtype, buffer=memory)
 
 
 class WorkerCrash(RuntimeError):
     """The user's environment raised in a worker. The message is its traceback."""
 
 
-def _shared(layouts: Layouts, settings: EnvSettings, memory: int) -> tuple[Step, Arrays]:
-    """The steps and actions of all environments. Every process that asks gets the same memory."""
-    zeros, count = SharedAllocator(memory), settings.num_envs
-    latest = Step.allocate(layouts, count, len(settings.rollout_info_keys), zeros)
-    shapes = layouts.actions.shapes().items()
-    return latest, {key: zeros((count, *shape), dtype) for key, (shape, dtype) in shapes}
-
-
 class _Worker:
     """What runs in a worker: a batch of some of the environments, on the run's command."""
 
     def __init__(self, factory: Factory, settings: EnvSettings, seeds: Any, memory: int) -> None:
-        self._factory, self._settings, self._seeds, self._memory = factory, settings, seeds, memory
+        self._factory, self._settings, self._seeds = factory, settings, seeds
+        self._memory = SharedMemory(memory)
 
     def __call__(self, connection: Any) -> None:
         # Schedulers signal every process of a job. The run needs its workers until it has saved.
@@ -93,22 +62,30 @@ class _Worker:
                     return pickle.dumps(final_info) if final_info else _NO_NEWS
                 name, args, kwargs = pickle.loads(request)
                 method = getattr(self if hasattr(self, name) else self._envs, name)
-                return bytes(cloudpickle.dumps(method(*args, **kwargs)))
+                # The user's own objects may need the slower pickler. Our work's results do not.
+                pickler: Any = cloudpickle if name != "work" else pickle
+                return bytes(pickler.dumps(method(*args, **kwargs)))
         except Error as error:
             return pickle.dumps(error)
         except Exception:
             return pickle.dumps(WorkerCrash(traceback.format_exc()))
 
     def start(self, indices: range) -> Any:
-        simulator = EnvList(self._factory, self._settings, indices)
-        self._at_exit.callback(simulator.close)
-        layouts, start, stop = simulator.layouts, indices.start, indices.stop
-        latest, actions = _shared(layouts, self._settings, self._memory)
-        self._actions = {key: array[start:stop] for key, array in actions.items()}
-        share = latest.rows(start, stop)
-        self._envs = ReplayableBatch(simulator, self._settings, self._seeds, share, start)
+        self._simulator, self._share = EnvList(self._factory, self._settings, indices), indices
+        self._at_exit.callback(self._simulator.close)
+        layouts = self._simulator.layouts
         spaces = [tree.to_json(layout.space) for layout in (layouts.observations, layouts.actions)]
-        return spaces, layouts.observations.prestacked, self._envs.has_time_limit
+        has_limit = bool(self._settings.time_limit) or self._simulator.has_time_limit
+        return spaces, layouts.observations.prestacked, has_limit
+
+    def attach(self, places: dict[str, Any]) -> None:
+        arrays, start, stop = self._memory.opened(places), self._share.start, self._share.stop
+        self._actions = {key: array[start:stop] for key, array in arrays.pop("actions").items()}
+        latest = Step(**arrays).rows(start, stop)
+        self._envs = ReplayableBatch(self._simulator, self._settings, self._seeds, latest, start)
+
+    def hire(self, build: Callable[..., Any], places: Any) -> None:
+        self.work = build(self._envs, self._share, self._memory.opened(places))
 
     def reset(self) -> bool:
         self._envs.reset()
@@ -124,7 +101,9 @@ class WorkerEnvs(VectorEnv):
         edges = [self.num_envs * number // count for number in range(count + 1)]
         self._shares = [range(*pair) for pair in itertools.pairwise(edges)]
         self._children: list[Child] = []
-        memory = anonymous_file()
+        self._descriptor = memory = anonymous_file()
+        self._memory = SharedMemory(memory)
+        self.shared_zeros = self._memory.zeros
         try:
             job = _Worker(factory, settings, seeds, memory)
             start = functools.partial(Child, job, machine.share(1), descriptors=[memory])
@@ -136,18 +115,35 @@ class WorkerEnvs(VectorEnv):
             (observed, acted), stacked, self.has_time_limit = replies[0]
             spaces = tree.from_json(observed), tree.from_json(acted)
             self.layouts = Layouts.of(*spaces, settings, stacked)
-            self.latest, self._actions = _shared(self.layouts, settings, memory)
+            self._share_steps(len(settings.rollout_info_keys))
         except BaseException:
             self.close()
             raise
-        finally:
-            os.close(memory)
 
-    def _ask(self, requests: list[bytes], timeout_s: float | None) -> list[Any]:
+    def _share_steps(self, info_keys: int) -> None:
+        zeros, count = self.shared_zeros, self.num_envs
+        self.latest = step = Step.allocate(self.layouts, count, info_keys, zeros)
+        shapes = self.layouts.actions.shapes().items()
+        self._actions = {key: zeros((count, *shape), dtype) for key, (shape, dtype) in shapes}
+        arrays = {"obs": step.obs, "final_obs": step.final_obs, "outcome": step.outcome}
+        self._ask_all("attach", self._memory.places(arrays | {"actions": self._actions}))
+
+    def hire(self, build: Callable[..., Callable[[Any], Any]], arrays: dict[str, Any]) -> None:
+        """Give each worker the work `build(envs, share, arrays)`, on `shared_zeros`."""
+        self._ask([_request("hire", build, self._memory.places(arrays))] * self.workers, None)
+
+    def set_to_work(self, argument: Any, progress: Progress) -> list[Any]:
+        """Each worker's result. One whose progress stands still for too long has hung."""
+        request = pickle.dumps(("work", (argument,), {}))
+        return self._ask([request] * self.workers, self._timeout_s, progress)
+
+    def _ask(
+        self, requests: list[bytes], timeout_s: float | None, progress: Progress | None = None
+    ) -> list[Any]:
         for child, request in zip(self._children, requests, strict=True):
             child.send(request)
         # Every reply is read before any is raised, so that the next request starts in step.
-        replies = [self._reply(number, timeout_s) for number in range(self.workers)]
+        replies = [self._reply(number, timeout_s, progress) for number in range(self.workers)]
         for number, reply in enumerate(replies):
             if isinstance(reply, WorkerCrash):
                 raise WorkerCrash(f"{self._name(number)} raised an exception:\n\n{reply}")
@@ -158,9 +154,20 @@ class WorkerEnvs(VectorEnv):
     def _ask_all(self, name: str, /, *args: Any, **kwargs: Any) -> list[Any]:
         return self._ask([_request(name, *args, **kwargs)] * self.workers, self._timeout_s)
 
-    def _reply(self, number: int, timeout_s: float | None) -> Any:
+    def _received(self, number: int, timeout_s: float | None, progress: Progress | None) -> bytes:
+        child, seen, idle_looks = self._children[number], None, 0
+        if progress is None or timeout_s is None:
+            return child.receive(timeout_s)
+        while idle_looks < _LOOKS:
+            with contextlib.suppress(TimeoutError):
+                return child.receive(timeout_s / _LOOKS)
+            now = progress(self._shares[number])
+            seen, idle_looks = now, idle_looks + 1 if now == seen else 0
+        raise TimeoutError
+
+    def _reply(self, number: int, timeout_s: float | None, progress: Progress | None) -> Any:
         try:
-            reply = self._children[number].receive(timeout_s)
+            reply = self._received(number, timeout_s, progress)
         except TimeoutError:
             self._children[number].end()
             raise RunError(
@@ -208,6 +215,9 @@ class WorkerEnvs(VectorEnv):
             child.hang_up()
         while self._children:
             self._children.pop().end(5)
+        if self._descriptor >= 0:
+            os.close(self._descriptor)
+            self._descriptor = -1
 
 
 def _request(name: str, /, *args: Any, **kwargs: Any) -> bytes:

@@ -103,6 +103,15 @@ class Thinned:
             self._seen += 1
             if self._seen % self._stride == 0:
                 self._rows.append(row)
+        self._thin()
+
+    def extend_columns(self, columns: list[np.ndarray]) -> None:
+        kept = slice((-self._seen - 1) % self._stride, None, self._stride)
+        self._rows += zip(*(column[kept].tolist() for column in columns), strict=True)
+        self._seen += len(columns[0])
+        self._thin()
+
+    def _thin(self) -> None:
         if len(self._rows) > self._most:
             del self._rows[self._first :: 2]
             self._stride *= 2

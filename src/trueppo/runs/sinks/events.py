@@ -18,7 +18,7 @@ from trueppo.system.storage import State
 from trueppo.training.evaluation import mean_info
 from trueppo.training.learner import Learner
 from trueppo.training.metrics import distributions
-from trueppo.training.progress import Iteration
+from trueppo.training.progress import Iteration, endings_of
 
 _NAME = "events.out.tfevents.trueppo"
 _BINS = 40
@@ -37,7 +37,8 @@ class Events(Sink):
     def hear(self, iteration: Iteration) -> None:
         step, row = iteration.global_step, iteration.metrics
         if is_due(self._log_every, iteration) or iteration.index + 1 == self._config.iterations:
-            info = {f"info/{k}": mean for k, mean in mean_info(list(iteration.episodes)).items()}
+            episodes = list(iteration.episodes) if endings_of(iteration).info else []
+            info = {f"info/{k}": mean for k, mean in mean_info(episodes).items()}
             self.scalars(step, {name: row[name] for name in row if name != "global_step"} | info)
         if is_due(self._config.histograms_every, iteration):
             self._histograms(step, distributions(iteration.rollout, self._learner, row["clip"]))

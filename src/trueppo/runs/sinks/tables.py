@@ -10,12 +10,14 @@ import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
-from trueppo.envs.contract import Episode
+import numpy as np
+
+from trueppo.envs.tape import Episode
 from trueppo.runs.reading.history import EPISODES
 from trueppo.runs.sinks import Sink
 from trueppo.system import storage, tables
 from trueppo.system.storage import State
-from trueppo.training.progress import Iteration
+from trueppo.training.progress import Iteration, endings_of
 
 log = logging.getLogger(__name__)
 _MOST_COLUMNS = 200
@@ -31,7 +33,11 @@ class Tables(Sink):
 
     def hear(self, iteration: Iteration) -> None:
         self._progress.append([iteration.metrics])
-        self._episodes.append(map(_episode_row, iteration.episodes))
+        if (ended := endings_of(iteration)).info:
+            self._episodes.append(map(_episode_row, iteration.episodes))
+        else:
+            died = ended.terminated.astype(int)
+            self._episodes.append_columns([ended.global_step, ended.score, ended.length, died])
 
     def state_dict(self) -> State:
         return self._progress.state_dict() | self._episodes.state_dict()
@@ -59,17 +65,29 @@ class CsvLog:
     def __init__(self, folder: Path | None, name: str, columns: Sequence[str]) -> None:
         self._name, self._path = name, (folder or Path()) / f"{name}.csv"
         self._columns, self._rows, self._is_kept = list(columns), 0, folder is not None
-        self._pending: list[Mapping[str, float]] = []
+        self._pending: list[Mapping[str, float] | list[np.ndarray]] = []  # rows, or columns
         self._flushed_at, self._is_full = -math.inf, False
 
-    def append(self, rows: Iterable[Mapping[str, float]]) -> None:
+    def append(self, rows: Iterable[Mapping[str, float] | list[np.ndarray]]) -> None:
         if self._is_kept:
             self._pending.extend(rows)
             if time.monotonic() - self._flushed_at > _FLUSH_EVERY_S:
                 self.flush()
 
+    def append_columns(self, columns: list[np.ndarray]) -> None:
+        """Many rows at once, which fill the first columns and hold no NaN."""
+        self.append([columns] if len(columns[0]) else [])
+
+    def _lines(self, rows: Mapping[str, float] | list[np.ndarray]) -> Iterable[str]:
+        if isinstance(rows, list):
+            pattern = ",".join(["{}"] * len(rows) + [""] * (len(self._columns) - len(rows))) + "\n"
+            return map(pattern.format, *(column.tolist() for column in rows))
+        # `value == value` is False for NaN, which is written as an empty cell.
+        cells = (rows.get(name, "") for name in self._columns)
+        return [",".join([str(value) if value == value else "" for value in cells]) + "\n"]
+
     def flush(self, sync: bool = False) -> None:
-        names = dict.fromkeys(name for row in self._pending for name in row)
+        names = dict.fromkeys(n for row in self._pending if not isinstance(row, list) for n in row)
         room = _MOST_COLUMNS - len(self._columns)
         new = [name for name in names if name not in self._columns][:room]
         if not self._is_full and (dropped := [n for n in names if n not in self._columns][room:]):
@@ -80,11 +98,7 @@ class CsvLog:
             )
         if new or not self._path.exists():
             self._rewrite(self._columns + new)
-        # `value == value` is False for NaN, which is written as an empty cell.
-        lines = [
-            ",".join([str(value) if value == value else "" for value in cells]) + "\n"
-            for cells in ([row.get(name, "") for name in self._columns] for row in self._pending)
-        ]
+        lines = list(itertools.chain.from_iterable(map(self._lines, self._pending)))
         with storage.writing(self._path), self._path.open("a", newline="") as file:
             file.write("".join(lines))
             if sync:

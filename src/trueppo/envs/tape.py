@@ -1,0 +1,80 @@
+"""A record of consecutive steps, and the episodes that ended in them."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from trueppo.envs.contract import Step
+
+Info = dict[str, float]
+
+
+class Episode(NamedTuple):
+    """A finished episode. In a game with lives, it is the whole game."""
+
+    env_index: int
+    score: float  # the raw return
+    length: int
+    terminated: bool
+    info: Mapping[str, float]  # the numbers in its last step's `info`
+    global_step: int = 0
+
+
+@dataclasses.dataclass(frozen=True)
+class Endings:
+    """Episodes as columns, in the order that they ended: a large batch ends thousands at a time."""
+
+    env_index: np.ndarray
+    score: np.ndarray
+    length: np.ndarray
+    terminated: np.ndarray
+    global_step: np.ndarray
+    info: dict[int, Info]  # by place in the columns, where there is any
+
+    def episodes(self) -> list[Episode]:
+        infos = (self.info.get(place, {}) for place in range(len(self.score)))
+        columns = (self.env_index, self.score, self.length, self.terminated, self.global_step)
+        *first, steps = (column.tolist() for column in columns)
+        return list(map(Episode, *first, infos, steps))
+
+
+class Steps(NamedTuple):
+    outcomes: np.ndarray  # [T, N] of `Step.outcome`. Here `valid` says if the step was played.
+    final_info: dict[tuple[int, int], Info]  # by step and row
+
+    @classmethod
+    def side_by_side(cls, shares: Sequence[Self]) -> Self:
+        final_info, first = dict[tuple[int, int], Info](), 0
+        for share in shares:
+            final_info |= {(t, first + row): info for (t, row), info in share.final_info.items()}
+            first += share.outcomes.shape[1]
+        as_bytes = np.concatenate([share.outcomes.view(np.uint8) for share in shares], axis=1)
+        return cls(as_bytes.view(shares[0].outcomes.dtype), final_info)
+
+    def endings(self, steps_before: int = 0) -> Endings:
+        times, rows = places = self.outcomes["finished"].nonzero()
+        reached = steps_before + np.count_nonzero(self.outcomes["valid"], axis=1).cumsum()
+        keys = zip(times.tolist(), rows.tolist(), strict=True) if self.final_info else ()
+        info = {i: self.final_info[key] for i, key in enumerate(keys) if self.final_info.get(key)}
+        scores, lengths, died = (self.outcomes[k][places] for k in ("scores", "lengths", "died"))
+        return Endings(rows, scores, lengths, died, reached[times], info)
+
+
+class Tape:
+    def __init__(self, latest: Step) -> None:
+        self._latest, self._bytes = latest, latest.outcome.view(np.uint8)
+        self._first_valid, self._outcomes = latest.valid.copy(), list[bytes]()
+        self._final_info: dict[tuple[int, int], Info] = {}
+
+    def record(self) -> None:
+        for row, info in self._latest.final_info.items():
+            self._final_info[len(self._outcomes), row] = info
+        self._outcomes.append(self._bytes.tobytes())
+
+    def steps(self) -> Steps:
+        joined = np.frombuffer(bytearray().join(self._outcomes), self._latest.outcome.dtype)
+        outcomes = joined.reshape(len(self._outcomes), -1)
+        outcomes["valid"] = np.vstack([self._first_valid, outcomes["valid"][:-1]])
+        return Steps(outcomes, self._final_info)
