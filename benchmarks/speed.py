@@ -1,6 +1,7 @@
 """Steps a second, ours against Stable-Baselines3's on the same hyperparameters.
 
     python -m benchmarks.speed cartpole halfcheetah recurrent atari atari-fast [--late RUN]
+    python -m benchmarks.speed scaling rltools batched first-use    (see cores.py)
 
 Each side runs in a fresh process, in turn, and the median of the rounds counts. The clock starts
 after the first iteration; the time until then is reported as start-up. We write a whole run
@@ -21,7 +22,7 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks import results
+from benchmarks import cores, results
 from trueppo.system import machine
 
 ENVS = {
@@ -112,8 +113,9 @@ def time_peer(name: str, setup: str, game: str) -> dict:
 def time_env(name: str) -> dict:
     from trueppo.config import Config
     from trueppo.envs.source import resolve
+    from trueppo.training.specs import env_settings
 
-    env = resolve(ENVS[name]).make(Config.from_preset(OURS[name][0]))
+    env = resolve(ENVS[name]).make(env_settings(Config.from_preset(OURS[name][0])))
     env.reset(seed=1)
     actions = [env.action_space.sample() for _ in range(2_000 if "atari" in name else 10_000)]
     started = time.time()
@@ -179,13 +181,15 @@ def compare(name: str, late: str | None, rounds: int) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="+", choices=list(ENVS))
+    parser.add_argument("names", nargs="+", choices=[*ENVS, *cores.PARTS])
     parser.add_argument("--late", metavar="RUN")
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--one", nargs=3, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     for name in arguments.names:
         match arguments.one:
+            case None if name in cores.PARTS:
+                cores.PARTS[name](arguments.rounds)
             case None:
                 compare(name, arguments.late, arguments.rounds)
             case ["trueppo", setup, _]:

@@ -6,16 +6,19 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numba
 import numpy as np
 import pytest
+import torch
 from gymnasium import spaces
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import trueppo
 from tests.probes import Anything
+from tests.support import weights
 from trueppo import Config, Run
-from trueppo.engines.compiled import functions
+from trueppo.engines.compiled import functions, lanes, plan
 from trueppo.engines.optimizer import Optimizer
 from trueppo.engines.torch.engine import TorchEngine
 from trueppo.ppo.rollout import Epoch
@@ -109,20 +112,47 @@ def test_the_compiled_engine_matches_autograd(
             np.testing.assert_allclose(gradient * scale, clipped, atol=2e-5, rtol=2e-4)
 
 
-def test_tanh_is_as_exact_as_float32_allows():
-    x = np.concatenate([np.linspace(-12, 12, 100_001), [1e-20, 1e30]]).astype(np.float32)
-    found = x.copy()
-    mlp.tanh(found)
-    np.testing.assert_allclose(found, np.tanh(x.astype(np.float64)), rtol=6e-7)
+@numba.njit
+def activated(rows, slopes, count, kind):
+    functions.activate(lanes.rows_at(rows), lanes.rows_at(slopes), count, kind)
+
+
+@pytest.mark.parametrize("name", functions.ACTIVATIONS[1:])
+def test_activations_and_slopes_are_as_exact_as_float32_allows(name):
+    rows, slopes = plan.aligned((6000, lanes.LANES)), plan.aligned((6000, lanes.LANES))
+    rows.flat = [*np.linspace(-70, 70, rows.size - 3), 1e-20, 1e15, np.nan]
+    x = torch.tensor(rows.flat[:-1], dtype=torch.float64, requires_grad=True)
+    activated(
+        plan.address(rows), plan.address(slopes), len(rows), functions.ACTIVATIONS.index(name)
+    )
+    (expected := getattr(torch.nn.functional, name)(x)).sum().backward()
+    np.testing.assert_allclose(rows.flat[:-1], expected.detach(), 6e-7, 5e-7 * (name != "tanh"))
+    np.testing.assert_allclose(slopes.flat[:-1], x.grad, atol=1e-6)
+    assert np.isnan(rows.flat[-1])
+
+
+@pytest.mark.parametrize("critic", CRITICS[:2])
+def test_a_minibatch_of_several_chunks_on_two_threads_matches_autograd(critic):
+    config = Config(**critic, num_envs=3, rollout_steps=701, minibatch_size=1400, epochs=2, seed=1)
+    config = config.replace(hidden_sizes=(33, 17), layer_norm=True, adam_epsilon=1e-3, threads=2)
+    results = []
+    for engine in ("compiled", "torch"):
+        with Run("CartPole-v1", config.replace(engine=engine)) as run:
+            results.append((dict(next(run).metrics, elapsed_s=0), weights(run)))
+    assert results[0][0] == pytest.approx(results[1][0], rel=1e-3, abs=1e-5)
+    np.testing.assert_allclose(results[0][1], results[1][1], atol=2e-6)
 
 
 @pytest.mark.parametrize(
     ("options", "cause"),
     [({"memory": "gru"}, "memory is gru"), ({"distribution": "beta"}, "distribution is beta")],
 )
-def test_auto_falls_back_and_asking_outright_says_why(options, cause):
+def test_auto_falls_back_and_asking_outright_says_why(options, cause, caplog):
+    caplog.set_level("INFO")
     with Run(Anything, Config(**options)) as run:
         assert dataclasses.astuple(run._trainer.learner.choice)[1:3] == ("torch", cause)
+        next(run)
+    assert caplog.text.count(f"slower for an MLP, because {cause}") == 1
     with pytest.raises(trueppo.Error, match=cause):
         Run(Anything, Config(engine="compiled", **options))
 
@@ -131,16 +161,18 @@ def test_kernels_compile_where_no_cache_can_be_written(tmp_path):
     # A file in place of each cache folder stops even root.
     package = Path(trueppo.__file__).parent
     shutil.copytree(package, tmp_path / "trueppo", ignore=shutil.ignore_patterns("__pycache__"))
-    (tmp_path / "trueppo/engines/compiled/__pycache__").touch()
+    (tmp_path / "trueppo/networks/__pycache__").touch()
     (tmp_path / "home").touch()
     variables = {k: v for k, v in os.environ.items() if "CACHE" not in k}
     program = (
-        "import numpy as np; from trueppo.engines.compiled import mlp; "
-        "x = np.ones(1, np.float32); mlp.tanh(x); print(mlp.__file__, x.round(4))"
+        "import logging, sys; logging.basicConfig(level='INFO', stream=sys.stdout); "
+        "import numpy as np; from trueppo.networks import normalizers as n; "
+        "print(n.__file__, n.moments_of(np.array([[1.0], [5.0]]), np.ones(2, bool)).ravel())"
     )
     printed = subprocess.check_output(
         [sys.executable, "-c", program],
         cwd=tmp_path,
         env=variables | {"HOME": str(tmp_path / "home")},
     )
-    assert str(tmp_path).encode() in printed and b"[0.7616]" in printed
+    assert str(tmp_path).encode() in printed and b"[2. 3. 8.]" in printed
+    assert printed.count(b"Compiling") == 1

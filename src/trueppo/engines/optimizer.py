@@ -75,7 +75,8 @@ class Optimizer:
 
     def drop_negligible(self) -> None:
         """A dead unit's moments decay into denormal numbers, which are many times slower."""
-        self.moments.masked_fill_(self.moments.abs() < _NEGLIGIBLE, 0)
+        moments: Any = self.moments.numpy() if self.moments.is_cpu else self.moments  # the quicker
+        moments[abs(moments) < _NEGLIGIBLE] = 0
 
     def state_dict(self) -> State:
         own = {half: optimizer.state_dict() for half, optimizer in self.own.items()}

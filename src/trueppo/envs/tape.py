@@ -1,8 +1,8 @@
 """A record of consecutive steps, and the episodes that ended in them."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
-from typing import NamedTuple, Self
+from collections.abc import Mapping
+from typing import NamedTuple
 
 import numpy as np
 
@@ -43,15 +43,6 @@ class Endings:
 class Steps(NamedTuple):
     outcomes: np.ndarray  # [T, N] of `Step.outcome`. Here `valid` says if the step was played.
     final_info: dict[tuple[int, int], Info]  # by step and row
-
-    @classmethod
-    def side_by_side(cls, shares: Sequence[Self]) -> Self:
-        final_info, first = dict[tuple[int, int], Info](), 0
-        for share in shares:
-            final_info |= {(t, first + row): info for (t, row), info in share.final_info.items()}
-            first += share.outcomes.shape[1]
-        as_bytes = np.concatenate([share.outcomes.view(np.uint8) for share in shares], axis=1)
-        return cls(as_bytes.view(shares[0].outcomes.dtype), final_info)
 
     def endings(self, steps_before: int = 0) -> Endings:
         times, rows = places = self.outcomes["finished"].nonzero()

@@ -86,7 +86,7 @@ class Algorithm:
                 values = self.values(rollout.obs, rollout.memory)
                 estimate = self._estimate(self._with_values(rollout, values))
                 samples = replace(rollout, advantages=estimate[1], targets=estimate[2])
-            order = sequences[self.shuffler.permutation(len(sequences))].ravel()
+            order = sequences.take(self.shuffler.permutation(len(sequences)), axis=0).ravel()
             epoch = Epoch(half, order, bounds, length, rate_scale, clip, kl_limit)
             rows, stopped = self.run_epoch(samples, epoch)
             statistics += rows

@@ -28,7 +28,7 @@ def build_trainer(envs: VectorEnv, config: Config, earlier_choice: Mapping[str, 
     crew = None
     if isinstance(envs, WorkerEnvs) and isinstance(engine, CompiledEngine):
         room = Rollout.allocate(model, *size, envs.shared_zeros)
-        crew = Crew(envs, engine.shape, engine.flat, room)
+        crew = Crew(envs, engine.shape, engine.flat, model.obs_normalizer, room)
     else:
         room = Rollout.allocate(model, *size)
     collector = Collector(

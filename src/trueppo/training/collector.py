@@ -53,7 +53,7 @@ class Collector:
     draw_noise: Callable[[np.random.Generator], np.ndarray]
     info_keys: tuple[str, ...]
     room: "Rollout"  # whose arrays are filled anew by each rollout
-    crew: Callable[[ObservationNormalizer], Walk] | None  # workers that can walk by themselves
+    crew: Callable[[], Walk] | None  # workers that can walk by themselves
     # What each open episode carries from one rollout to the next.
     memory: np.ndarray
     starts: np.ndarray
@@ -63,7 +63,7 @@ class Collector:
         room.noise[:], room.values[:] = self.draw_noise(self.random), np.nan
         with self.engine.acting():
             if self.crew and (inputs.holds_still or not inputs.is_active):
-                steps, tails, self.memory = self.crew(inputs)
+                steps, tails, self.memory = self.crew()
             else:
                 steps, tails, self.memory = walk(
                     self.envs, inputs, self.engine.act, room, self.memory

@@ -9,7 +9,7 @@ import numpy as np
 from trueppo.engines.compiled.plan import Shape
 from trueppo.engines.compiled.policy import Actor
 from trueppo.envs.contract import VectorEnv
-from trueppo.envs.tape import Steps
+from trueppo.envs.tape import Info, Steps
 from trueppo.envs.vector.workers import WorkerEnvs
 from trueppo.networks.normalizers import ObservationNormalizer
 from trueppo.training.collector import Walk, walk
@@ -22,18 +22,30 @@ class Crew:
     """`room` must lie in the workers' shared memory."""
 
     def __init__(
-        self, envs: WorkerEnvs, shape: Shape, weights: np.ndarray, room: "Rollout"
+        self,
+        envs: WorkerEnvs,
+        shape: Shape,
+        weights: np.ndarray,
+        inputs: ObservationNormalizer,
+        room: "Rollout",
     ) -> None:
-        self._envs, self._weights, self._room = envs, weights, room
-        self._shared_weights = envs.shared_zeros(weights.shape, weights.dtype)
+        self._envs, self._room = envs, room
+        self._learnt = {"weights": weights, "moments": inputs.moments}
+        self._shared = {k: envs.shared_zeros(a.shape, a.dtype) for k, a in self._learnt.items()}
+        self._outcomes = envs.shared_zeros(room.logp.shape, envs.latest.outcome.dtype)
         filled = {k: getattr(room, k) for k in ("obs", "raw_vectors", "actions", "noise", "logp")}
-        envs.hire(functools.partial(_Hand, shape), {"weights": self._shared_weights, **filled})
+        arrays = {**self._shared, "room": filled | {"outcomes": self._outcomes}}
+        envs.hire(functools.partial(_Hand, shape, inputs), arrays)
 
-    def __call__(self, inputs: ObservationNormalizer) -> Walk:
-        self._shared_weights[:], self._room.logp[:] = self._weights, np.nan
-        walks = self._envs.set_to_work(inputs, self._steps_left)
-        tails = [tail for _, of_worker in walks for tail in of_worker]
-        return Steps.side_by_side([steps for steps, _ in walks]), tails, self._room.memory[0]
+    def __call__(self) -> Walk:
+        for name, array in self._learnt.items():
+            self._shared[name][:] = array
+        self._room.logp[:], final_info, tails = np.nan, dict[Any, Info](), []
+        for its_info, its_tails in self._envs.set_to_work(self._steps_left):
+            final_info |= its_info
+            tails += its_tails
+        outcomes = self._outcomes.view(np.uint8).copy().view(self._outcomes.dtype)
+        return Steps(outcomes, final_info), tails, self._room.memory[0]
 
     def _steps_left(self, share: range) -> int:
         return int(np.isnan(self._room.logp[:, share.start]).sum())
@@ -42,20 +54,30 @@ class Crew:
 class _Hand:
     """A worker's part, on its own columns of the room."""
 
-    def __init__(self, shape: Shape, envs: VectorEnv, share: range, arrays: dict[str, Any]) -> None:
+    def __init__(
+        self,
+        shape: Shape,
+        inputs: ObservationNormalizer,
+        envs: VectorEnv,
+        share: range,
+        arrays: dict[str, Any],
+    ) -> None:
         def columns(array: Any) -> Any:
             if isinstance(array, dict):
                 return {key: columns(child) for key, child in array.items()}
             return array[:, share.start : share.stop]
 
-        self._envs, self._actor = envs, Actor(shape, arrays.pop("weights"))
-        self._first, self._all = share.start, arrays["logp"].shape[1]
-        self._room: Any = types.SimpleNamespace(**columns(arrays))
+        self._envs, self._actor = envs, Actor(shape, arrays["weights"])
+        self._inputs, inputs.moments, inputs.holds_still = inputs, arrays["moments"], True
+        self._first, self._all = share.start, arrays["room"]["logp"].shape[1]
+        self._room: Any = types.SimpleNamespace(**columns(arrays["room"]))
 
-    def __call__(self, inputs: ObservationNormalizer) -> tuple[Steps, list[Any]]:
-        count = self._envs.num_envs
+    def __call__(self) -> tuple[dict[tuple[int, int], Info], list[Any]]:
+        """Returns what has no fixed size, with rows numbered among all of the run's."""
+        count, first = self._envs.num_envs, self._first
         no_memory = np.zeros((count, 0), np.float32)
-        steps, tails, _ = walk(self._envs, inputs, self._actor.act, self._room, no_memory)
-        for samples, _, _ in tails:  # numbered among all of the run's environments
-            samples[:] = samples // count * self._all + samples % count + self._first
-        return steps, tails
+        steps, tails, _ = walk(self._envs, self._inputs, self._actor.act, self._room, no_memory)
+        self._room.outcomes.view(np.uint8)[:] = steps.outcomes.view(np.uint8)
+        for samples, _, _ in tails:
+            samples[:] = samples // count * self._all + samples % count + first
+        return {(t, first + row): info for (t, row), info in steps.final_info.items()}, tails

@@ -60,7 +60,8 @@ class Learner:
     def check_weights(self, global_step: int) -> None:
         """After an update. It also spares the next one Adam's slowest numbers."""
         self.optimizer.drop_negligible()
-        if not self.model.network.flat.isfinite().all():
+        flat = self.model.network.flat
+        if not (np.isfinite(flat.numpy()).all() if flat.is_cpu else flat.isfinite().all()):
             suspects = [*self.parts, *(["optimizer"] if self.optimizer.own else [])]
             yours = f" Check your {' and '.join(suspects)}, gradients too." if suspects else ""
             raise RunError(

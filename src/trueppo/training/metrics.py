@@ -49,7 +49,8 @@ def of_updates(updates: list[Update], learner: Learner) -> dict[str, float]:
 
 
 def _mean_of(statistics: Statistics, name: str) -> float:
-    return _mean(np.array([row[name] for row in statistics if name in row]))
+    values = [row[name] for row in statistics if name in row]
+    return sum(values) / len(values) if values else math.nan
 
 
 def of_rollout(rollout: Rollout, learner: Learner) -> dict[str, float]:

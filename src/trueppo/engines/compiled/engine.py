@@ -75,7 +75,10 @@ class CompiledEngine:
             self._given = given
         self._workshop.set(step=optimizer.steps[epoch.half])
         phases = update.differentiate(), update.combine(), update.adam()
-        where, order = (self._workshop.address, self._pool.address), epoch.order.astype(np.int64)
+        where, order = (
+            (self._workshop.address, self._pool.address),
+            np.ascontiguousarray(epoch.order, np.int64),
+        )
         # The kernel takes a whole epoch of Adam's steps. For the user's optimiser it takes none.
         rows, stopped = Statistics(), False
         for bounds in sliding_window_view(epoch.bounds, 2) if optimizer.own else [epoch.bounds]:

@@ -95,6 +95,9 @@ where = instruction(
     _OF_THREE, lambda b, test, x, y: b.select(b.fcmp_ordered("!=", test, _VECTOR(0.0)), x, y)
 )
 lane = instruction(types.float32(_LANES, types.int64), ir.IRBuilder.extract_element)
+with_lane = instruction(
+    _LANES(_LANES, types.int64, types.float32), lambda b, v, k, x: b.insert_element(v, x, k)
+)
 lane_numbers = instruction(_LANES(), lambda b: _VECTOR([float(k) for k in range(LANES)]))
 
 
@@ -150,8 +153,9 @@ def caster(kind: Any, llvm_type: Any) -> Any:
 floats, rows_at = caster(types.float32, _FLOAT), caster(_LANES, _VECTOR)
 integers, flags = caster(types.int64, ir.IntType(64)), caster(types.uint8, ir.IntType(8))
 doubles = caster(types.float64, ir.DoubleType())
-cells = instruction(  # the same memory, number by number
-    _FLOATS(types.CPointer(_LANES)), lambda b, rows: b.bitcast(rows, _FLOAT.as_pointer())
+as_integers = instruction(  # the same memory
+    types.CPointer(types.int64)(types.CPointer(_LANES)),
+    lambda b, rows: b.bitcast(rows, ir.IntType(64).as_pointer()),
 )
 
 

@@ -33,16 +33,16 @@ from trueppo.system.jit import routine
 
 
 @routine
-def of_policy(plan: Plan, panel: Pointer, first: int, weight: Lanes) -> Lanes:
+def of_policy(plan: Plan, panel: Pointer, weight: Lanes) -> Lanes:
     """Returns how far each ratio is from 1. Terms of the log std's gradient follow the others."""
     head = layer_at(plan.layers + (plan.policy_stop - 1) * LAYER_BYTES)
     outputs, errors, terms = panel + head.y, panel + head.errors, panel + plan.terms
     edges, taken, chances = integers(plan.edges), panel + plan.taken, panel + plan.allowed
-    mlp.gather(plan, first, taken, integers(plan.discrete), plan.choices)
-    mlp.gather(plan, first, taken + plan.choices, floats(plan.continuous), plan.numbers)
-    mlp.gather(plan, first, terms + KL, floats(plan.logp), 1)
-    mlp.gather(plan, first, terms + RATIO, floats(plan.advantages), 1)
-    policy.log_softmax(plan, panel, first, outputs)
+    mlp.gather(panel, taken, integers(plan.discrete), plan.choices)
+    mlp.gather(panel, taken + plan.choices, floats(plan.continuous), plan.numbers)
+    mlp.gather(panel, terms + KL, floats(plan.logp), 1)
+    mlp.gather(panel, terms + RATIO, floats(plan.advantages), 1)
+    policy.log_softmax(plan, panel, outputs)
     log_ratio = policy.log_probability(plan, taken, outputs) - terms[KL]
     advantage, ratio = (terms[RATIO] - plan.advantage_mean) * plan.advantage_scale, exp(log_ratio)
 
@@ -75,11 +75,11 @@ def of_policy(plan: Plan, panel: Pointer, first: int, weight: Lanes) -> Lanes:
 
 
 @routine
-def of_value(plan: Plan, panel: Pointer, first: int, weight: Lanes) -> None:
+def of_value(plan: Plan, panel: Pointer, weight: Lanes) -> None:
     head = layer_at(plan.layers + (plan.layer_count - 1) * LAYER_BYTES)
     errors, term = panel + head.errors, panel + (plan.terms + VALUE_LOSS)
-    mlp.gather(plan, first, errors, floats(plan.values), 1)
-    mlp.gather(plan, first, term, floats(plan.targets), 1)
+    mlp.gather(panel, errors, floats(plan.values), 1)
+    mlp.gather(panel, term, floats(plan.targets), 1)
     value, old, target = panel[head.y], errors[0], term[0]
     chosen = minimum(maximum(value, old - plan.value_clip), old + plan.value_clip)
     if plan.value_takes_max:

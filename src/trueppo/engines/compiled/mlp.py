@@ -5,27 +5,28 @@ from trueppo.engines.compiled.lanes import (
     LANES,
     Pointer,
     add_totals,
-    cells,
+    as_integers,
     floats,
     fma,
     integers,
     sqrt,
+    with_lane,
 )
-from trueppo.engines.compiled.plan import LAYER_BYTES, TILE, Plan, layer_at
+from trueppo.engines.compiled.plan import LAYER_BYTES, OBSERVATION, TILE, Plan, layer_at
 from trueppo.system.jit import routine
 
 _NORM_EPSILON = 1e-5  # as in torch.nn.LayerNorm
 
 
 @routine
-def gather(plan: Plan, first: int, rows: Pointer, table: Pointer, width: int) -> None:
-    """Fill rows with a table's columns, for the samples from `first`. The last one pads them."""
-    out = cells(rows)
-    for k in range(LANES):
-        sample = min(first + k, plan.size - 1)
-        source = table + width * (integers(plan.order)[sample] if plan.order else sample)
-        for i in range(width):
-            out[i * LANES + k] = source[i]
+def gather(panel: Pointer, rows: Pointer, table: Pointer, width: int) -> None:
+    """Fill rows with the columns of a table, at the panel's samples."""
+    numbers = as_integers(panel)
+    for i in range(width):
+        row = 0.0
+        for k in range(LANES):
+            row = with_lane(row, k, table[numbers[k] * width + i])
+        rows[i] = row
 
 
 @routine
@@ -49,7 +50,10 @@ def _add_product(
 @routine
 def forward(plan: Plan, panel: Pointer, first: int, start: int, stop: int) -> None:
     """Through the layers from `start` to `stop`. Each leaves its slopes in its rows of errors."""
-    gather(plan, first, panel, floats(plan.obs), plan.width)
+    samples, order, last = as_integers(panel), integers(plan.order), plan.size - 1
+    for k in range(LANES):  # the last sample pads the panel
+        samples[k] = order[min(first + k, last)] if plan.order else min(first + k, last)
+    gather(panel, panel + OBSERVATION, floats(plan.obs), plan.width)
     for index in range(start, stop):
         layer = layer_at(plan.layers + index * LAYER_BYTES)
         inputs, units, y = layer.inputs, layer.outputs, panel + layer.y

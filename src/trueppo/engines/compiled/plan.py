@@ -15,6 +15,7 @@ from llvmlite import ir
 from trueppo.engines.compiled.lanes import LANES, caster
 
 BLOCK = 128  # samples
+OBSERVATION = 2  # its first row, after those that number the panel's samples
 TILE = 8  # A product writes so many rows at a time.
 # The terms that a panel keeps for the statistics, whose order they follow, and the largest error.
 POLICY_LOSS, VALUE_LOSS, ENTROPY, KL, CLIPPED, RATIO, RATIO_ERROR, GRAD_NORM = range(8)
@@ -89,15 +90,16 @@ class Workshop:
     """A plan, and the memory that it points to."""
 
     def __init__(self, shape: Shape, flat: np.ndarray, threads: int) -> None:
-        self._height, options = 0, shape.edges[-1]
-        self._rows(shape.width)  # the observation
+        self._height, options = OBSERVATION, shape.edges[-1]
+        self._rows(shape.width)
         layers: list[tuple[int, ...]] = []
         for dense in shape.layers:
-            x = layers[dense.source][-3] if dense.source >= 0 else 0
+            x = layers[dense.source][-3] if dense.source >= 0 else OBSERVATION
             y, errors = self._rows(dense.outputs), self._rows(dense.outputs)
             layers.append((*dense, x, y, errors, self._rows(3 * dense.outputs * (dense.gain >= 0))))
         self._layers, self._edges = np.array(layers, LAYER), np.array(shape.edges, np.int64)
         self.plan, self._flat, choices = aligned((1,), PLAN), flat, len(shape.edges) - 1
+        self._record = self.plan[0]
         self.set(
             flat=address(flat),
             layers=address(self._layers),
@@ -123,6 +125,5 @@ class Workshop:
         return first
 
     def set(self, **fields: float) -> None:
-        record = self.plan[0]
         for name, value in fields.items():
-            record[name] = value
+            self._record[name] = value

@@ -15,7 +15,6 @@ from trueppo.engines.compiled.lanes import (
     LANES,
     Lanes,
     Pointer,
-    cells,
     flags,
     floats,
     integers,
@@ -45,11 +44,11 @@ _NO_MASKS = np.zeros((0, 0), bool)
 
 
 @routine
-def log_softmax(plan: Plan, panel: Pointer, first: int, logits: Pointer) -> None:
+def log_softmax(plan: Plan, panel: Pointer, logits: Pointer) -> None:
     """Turn the logits into log-probabilities. The probabilities take the place of the mask."""
     edges, chances = integers(plan.edges), panel + plan.allowed
     if plan.masks:
-        mlp.gather(plan, first, chances, flags(plan.masks), edges[plan.choices])
+        mlp.gather(panel, chances, flags(plan.masks), edges[plan.choices])
         for option in range(edges[plan.choices]):
             logits[option] = where(chances[option], logits[option], _MASKED_LOGIT)
     for choice in range(plan.choices):
@@ -97,8 +96,8 @@ def infer(plan_address: int, block: int, number: int) -> None:
         count, result = min(LANES, plan.size - first), outputs[0]
         if plan.noise:
             noise = panel + head.errors
-            mlp.gather(plan, first, noise, floats(plan.noise), head.outputs)
-            log_softmax(plan, panel, first, outputs)
+            mlp.gather(panel, noise, floats(plan.noise), head.outputs)
+            log_softmax(plan, panel, outputs)
             for choice in range(plan.choices):  # the Gumbel-max trick
                 best, taken[choice] = outputs[edges[choice]] + noise[edges[choice]], 0
                 for option in range(edges[choice] + 1, edges[choice + 1]):
@@ -107,7 +106,7 @@ def infer(plan_address: int, block: int, number: int) -> None:
                     best = maximum(best, score)
                 for k in range(count):
                     place = (first + k) * plan.choices + choice
-                    integers(plan.discrete)[place] = cells(taken + choice)[k]
+                    integers(plan.discrete)[place] = lane(taken[choice], k)
             for i in range(plan.numbers):
                 unit, std = edges[plan.choices] + i, math.exp(floats(plan.flat)[plan.log_std + i])
                 taken[plan.choices + i] = action = outputs[unit] + noise[unit] * std

@@ -75,9 +75,9 @@ def differentiate(plan_address: int, block_address: int, number: int) -> None:
                 panel[plan.terms + row] = 0
             mlp.forward(plan, panel, first, start, stop)
             if not is_critic:
-                worst = maximum(losses.of_policy(plan, panel, first, weight), worst)
+                worst = maximum(losses.of_policy(plan, panel, weight), worst)
             if has_value:
-                losses.of_value(plan, panel, first, weight)
+                losses.of_value(plan, panel, weight)
             mlp.backward(plan, panel, block + plan.below, start, stop)
         mlp.add_gradient(plan, block, end, start, stop, out)
         mlp.add_sums(tallies, block + plan.terms, RATIO_ERROR, end, plan.height)

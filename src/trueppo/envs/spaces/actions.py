@@ -16,6 +16,7 @@ from trueppo.envs.settings import EnvSettings
 from trueppo.envs.spaces import tree
 from trueppo.envs.spaces.observations import WIDEST_VECTOR, Arrays, BadValue, as_array
 from trueppo.errors import ConfigError
+from trueppo.system.jit import Array, entry
 
 DISCRETE = "discrete"
 CONTINUOUS = "continuous"
@@ -37,6 +38,7 @@ class ActionLeaf:
     high: np.ndarray = dataclasses.field(init=False)
     centre: np.ndarray = dataclasses.field(init=False)
     scale: np.ndarray | None = None
+    ranges: np.ndarray | None = None  # those four together, where a kernel can apply them
 
 
 class ActionLayout:
@@ -72,13 +74,8 @@ class ActionLayout:
             )
         self.edges = np.cumsum([0, *self.counts])
         self._nested = isinstance(space, spaces.Dict | spaces.Tuple)
-        # The two commonest spaces skip the general path, which costs as much as a cheap step.
+        # The commonest space skips the general path, which costs as much as a cheap step.
         self._plain_choice = space == spaces.Discrete(max(self.options, 1))
-        self._plain_bounds = None
-        if isinstance(space, spaces.Box) and space.dtype == np.float32 and len(space.shape) == 1:
-            leaf = self.leaves[0]
-            if leaf.scale is None or (self.distribution == "gaussian" and _is_unit(leaf)):
-                self._plain_bounds = (leaf.low.astype(np.float32), leaf.high.astype(np.float32))
 
     def _set_range(self, leaf: ActionLeaf, scale_actions: bool) -> None:
         space, integer = leaf.space, leaf.space.dtype.kind != "f"
@@ -95,6 +92,9 @@ class ActionLayout:
             low, high = np.where(bounded, low, -1), np.where(bounded, high, 1)
             leaf.centre = np.clip((low + high) / 2, leaf.low, leaf.high)
             leaf.scale = (high - low) / 2
+        if self.distribution == "gaussian" and space.dtype in (np.float32, np.float64, np.int64):
+            unit = (0.0, 1.0) if leaf.scale is None else (leaf.centre, leaf.scale)
+            leaf.ranges = np.array(np.broadcast_arrays(*unit, leaf.low, leaf.high), np.float64)
 
     def shapes(self) -> dict[str, tuple[tuple[int, ...], Any]]:
         return {
@@ -114,7 +114,13 @@ class ActionLayout:
         return values if leaf.scale is None else leaf.centre + leaf.scale * values
 
     def _decode_leaf(self, leaf: ActionLeaf, actions: Arrays) -> np.ndarray:
-        values, space = self.unclipped(leaf, actions), leaf.space
+        space = leaf.space
+        if leaf.ranges is not None:
+            values = actions[CONTINUOUS]
+            out = np.empty((len(values), leaf.ranges.shape[1]), space.dtype)
+            _into_range(values, leaf.columns.start, leaf.ranges, space.dtype.kind != "f", out)
+            return out if len(space.shape) == 1 else out.reshape(len(out), *space.shape)
+        values = self.unclipped(leaf, actions)
         if leaf.key == CONTINUOUS:
             values = np.minimum(np.maximum(values, leaf.low), leaf.high)
             if space.dtype.kind != "f":
@@ -150,10 +156,6 @@ class ActionLayout:
         """One new action for each environment."""
         if self._plain_choice:
             return list(actions[DISCRETE].flat)
-        if self._plain_bounds is not None:
-            low, high = self._plain_bounds
-            rows = np.minimum(np.maximum(actions[CONTINUOUS], low), high)
-            return [rows[i] for i in range(len(rows))]
         if not self._nested:
             return self._rows(self.leaves[0], actions)
         columns = [self._rows(leaf, actions) for leaf in self.leaves]
@@ -163,7 +165,7 @@ class ActionLayout:
         batch = self._decode_leaf(leaf, actions)
         if batch.ndim == 1 and isinstance(leaf.space, spaces.Box):
             return [batch[i, ...] for i in range(len(batch))]  # a scalar Box holds arrays
-        return [batch[i] for i in range(len(batch))]
+        return list(batch)
 
     def flat_mask(self, mask: Any) -> np.ndarray:
         """One environment's mask, flat or nested as the space is, as a row of numbers."""
@@ -204,8 +206,15 @@ class ActionLayout:
         return self._flatten_mask(flags)
 
 
-def _is_unit(leaf: ActionLeaf) -> bool:
-    return bool(np.all(leaf.scale == 1) and np.all(leaf.centre == 0))
+@entry
+def _into_range(values: Array, first: int, ranges: Array, rounds: bool, out: Array) -> None:
+    """`ranges` has rows of centres, scales, lows and highs, for the columns from `first`."""
+    for row in range(len(out)):
+        for i in range(out.shape[1]):
+            value = ranges[0, i] + ranges[1, i] * values[row, first + i]
+            value = ranges[2, i] if value < ranges[2, i] else value
+            value = ranges[3, i] if value > ranges[3, i] else value
+            out[row, i] = np.rint(value) if rounds else value
 
 
 def _is_discrete(space: Any) -> bool:

@@ -6,6 +6,7 @@ channels-last, and stays uint8 if it was.
 """
 
 import dataclasses
+import functools
 import math
 from collections.abc import Mapping
 from typing import Any
@@ -16,6 +17,7 @@ from gymnasium import Space, spaces
 from trueppo.envs.settings import EnvSettings
 from trueppo.envs.spaces import tree
 from trueppo.errors import ConfigError, suggest
+from trueppo.system.jit import Array, entry
 
 VECTOR = "vector"
 MASK = "mask"
@@ -72,6 +74,7 @@ class Field:
         is_bytes = self.image_axes is not None and self.space.dtype == np.uint8
         image_dtype = np.uint8 if is_bytes else np.float32
         self.dtype = self.vector_dtype if self.image_axes is None else image_dtype
+        self._is_at_top, self._usual = len(self.path) == 1, self.space.dtype
         self._not_finite = f"{self.label} holds NaN", f"{self.label} holds infinity"
         self.frame_shape: tuple[int, ...] = (math.prod(self.shape),)
         if self.image_axes is not None:
@@ -93,6 +96,20 @@ class Field:
 
     def read(self, obs: Any, *rows: int) -> np.ndarray:
         """This leaf of one observation, or of a batch of so many `rows`, in the space's shape."""
+        if not rows:  # the commonest cases, where the checks below would cost as much as a step
+            value = (
+                obs[self.path[0]]
+                if type(obs) is dict and self._is_at_top and self.path[0] in obs
+                else None
+            )
+            if (
+                type(value) is np.ndarray
+                and value.shape == self.shape
+                and value.dtype is self._usual
+            ):
+                return value
+            if type(value) is int and not self.shape:
+                return np.array(value)
         value, shape = self.pick(obs), (*rows, *self.shape)
         # A lone number is as unambiguous in an array of one as it is bare.
         if value.shape != shape and not value.size == math.prod(shape) == math.prod(rows):
@@ -103,7 +120,9 @@ class Field:
 
     def encode(self, values: np.ndarray) -> np.ndarray:
         """A batch of this leaf as frames [N, *frame_shape]. They may be a view of it."""
-        if values.dtype.kind == "f":
+        if values.dtype.kind == "f" and self.dtype != np.uint8:
+            with np.errstate(over="ignore"):  # what float32 cannot hold is infinite
+                values = values if self.one_hot else values.astype(self.dtype, copy=False)
             check_finite(values, *self._not_finite)
         if self.one_hot:
             index = values.reshape(len(values), -1) - self.first
@@ -118,6 +137,30 @@ class Field:
         if self.image_axes is not None:
             values = values.transpose(0, *(axis + 1 for axis in self.image_axes))
         return values.reshape(len(values), *self.frame_shape)
+
+
+class _Raw(list[np.ndarray]):
+    """A batch of each field. All but the images are views of one table."""
+
+    table: np.ndarray
+
+
+@entry
+def _encode_table(table: Array, targets: Array, vectors: Array) -> bool:
+    """Returns whether every number is finite, and inside its space where that is discrete."""
+    for row in range(len(table)):
+        for i in range(len(targets)):
+            value, column, count = table[row, i], targets[i, 0], targets[i, 2]
+            if not count:
+                vectors[row, column] = value
+                if not math.isfinite(vectors[row, column]):
+                    return False
+            elif 0 <= value - targets[i, 1] < count:
+                for k in range(count):
+                    vectors[row, column + k] = k == int(value - targets[i, 1])
+            else:
+                return False
+    return True
 
 
 class ObservationLayout:
@@ -226,7 +269,30 @@ class ObservationLayout:
 
     def blank_raw(self, rows: int) -> list[np.ndarray]:
         """Room for a batch of each field, as the environment gives it."""
-        return [np.zeros((rows, *f.shape), float if f.one_hot else f.dtype) for f in self.fields]
+        raw, start = _Raw(), 0
+        raw.table = np.zeros((rows, len(self._targets)))
+        for field in self.fields:
+            stop = start + math.prod(field.shape) * (field.key == VECTOR)
+            room = (
+                raw.table[:, start:stop]
+                if stop > start
+                else np.zeros((rows, *field.shape), field.dtype)
+            )
+            raw.append(room.reshape(rows, *field.shape))
+            start = stop
+        return raw
+
+    @functools.cached_property
+    def _targets(self) -> np.ndarray:
+        """For each number but the pixels: its column, and if one-hot its first value and count."""
+        targets = [np.zeros((0, 3))]
+        for field in self.vectors:
+            places = np.arange(math.prod(field.shape))
+            parts = (field.offsets, field.first, field.counts) if field.one_hot else (places, 0, 0)
+            targets.append(
+                np.stack(np.broadcast_arrays(field.columns.start + parts[0], *parts[1:]), 1)
+            )
+        return np.concatenate(targets).astype(np.int64)
 
     def copy_raw(self, obs: Any, raw: list[np.ndarray], row: int) -> None:
         if type(obs) is np.ndarray and obs.shape == self._vector_shape and obs.dtype.kind == "f":
@@ -237,7 +303,10 @@ class ObservationLayout:
 
     def encode(self, raw: list[np.ndarray], obs: Arrays, first: np.ndarray | None = None) -> None:
         """Put a batch on top of the frames in `obs`. The rows `first` begin an episode."""
-        for field, values in zip(self.fields, raw, strict=True):
+        is_quick = isinstance(raw, _Raw) and self.stack == 1 and not self.images
+        if is_quick and _encode_table(raw.table, self._targets, obs[VECTOR]):  # type: ignore[attr-defined]
+            return
+        for field, values in zip(self.fields, raw, strict=True):  # which also names any fault
             frames, size = self.frames(field, obs), field.frame_shape[-1]
             if self.stack > 1:
                 frames[..., :-size] = frames[..., size:]

@@ -30,6 +30,7 @@ Progress = Callable[[range], object]  # of a worker's share of the environments
 _START_TIMEOUT_S = 120.0
 _LOOKS = 8  # at a worker's progress, in one timeout
 _STEP = _NO_NEWS = b""  # the request and the usual reply of a step, which skip pickling
+_WORK = b"work"
 
 
 class WorkerCrash(RuntimeError):
@@ -60,11 +61,11 @@ class _Worker:
                 if request == _STEP:
                     final_info = self._envs.step(self._actions).final_info
                     return pickle.dumps(final_info) if final_info else _NO_NEWS
+                if request == _WORK:
+                    return pickle.dumps(self._work())
                 name, args, kwargs = pickle.loads(request)
                 method = getattr(self if hasattr(self, name) else self._envs, name)
-                # The user's own objects may need the slower pickler. Our work's results do not.
-                pickler: Any = cloudpickle if name != "work" else pickle
-                return bytes(pickler.dumps(method(*args, **kwargs)))
+                return bytes(cloudpickle.dumps(method(*args, **kwargs)))
         except Error as error:
             return pickle.dumps(error)
         except Exception:
@@ -85,7 +86,7 @@ class _Worker:
         self._envs = ReplayableBatch(self._simulator, self._settings, self._seeds, latest, start)
 
     def hire(self, build: Callable[..., Any], places: Any) -> None:
-        self.work = build(self._envs, self._share, self._memory.opened(places))
+        self._work = build(self._envs, self._share, self._memory.opened(places))
 
     def reset(self) -> bool:
         self._envs.reset()
@@ -128,14 +129,13 @@ class WorkerEnvs(VectorEnv):
         arrays = {"obs": step.obs, "final_obs": step.final_obs, "outcome": step.outcome}
         self._ask_all("attach", self._memory.places(arrays | {"actions": self._actions}))
 
-    def hire(self, build: Callable[..., Callable[[Any], Any]], arrays: dict[str, Any]) -> None:
+    def hire(self, build: Callable[..., Callable[[], Any]], arrays: dict[str, Any]) -> None:
         """Give each worker the work `build(envs, share, arrays)`, on `shared_zeros`."""
         self._ask([_request("hire", build, self._memory.places(arrays))] * self.workers, None)
 
-    def set_to_work(self, argument: Any, progress: Progress) -> list[Any]:
+    def set_to_work(self, progress: Progress) -> list[Any]:
         """Each worker's result. One whose progress stands still for too long has hung."""
-        request = pickle.dumps(("work", (argument,), {}))
-        return self._ask([request] * self.workers, self._timeout_s, progress)
+        return self._ask([_WORK] * self.workers, self._timeout_s, progress)
 
     def _ask(
         self, requests: list[bytes], timeout_s: float | None, progress: Progress | None = None
