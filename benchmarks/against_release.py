@@ -5,7 +5,8 @@
 The release is installed from git history into `build/`. The two run each task in turn, an
 iteration at a time, because a shared CPU's speed drifts within seconds. The figure is the median
 of our speed over the release's. A run that the release paused is also resumed here, and must end
-where an unbroken one does.
+where an unbroken one does. That holds to the bit on torch. The compiled engine adds in another
+order than the release's, so it must agree to 1e-5 after one iteration, and then drifts apart.
 """
 
 import argparse
@@ -25,7 +26,7 @@ from benchmarks.release_tasks import BATCHED, TASKS
 
 RELEASE = "6a7e0ce"
 ROOT = Path(__file__).parents[1]
-SLOWEST = 0.95
+SLOWEST, TOLERANCE = 0.95, 1e-5
 
 
 def install_release() -> Path:
@@ -57,10 +58,11 @@ def serving(package_folder: Path):
 
 
 def largest_difference(first: Path, second: Path) -> float:
-    """Over every weight and normaliser of two runs' agents."""
+    """Over every weight and normaliser of two runs' agents; relative where one is above 1."""
     ours, theirs = (safetensors.numpy.load_file(p / "agent.safetensors") for p in (first, second))
     assert ours.keys() == theirs.keys()
-    return max(np.abs(ours[k].astype(float) - theirs[k]).max(initial=0) for k in ours)
+    gaps = (abs(ours[k].astype(float) - theirs[k]) / np.maximum(1, abs(theirs[k])) for k in ours)
+    return float(max(gap.max(initial=0) for gap in gaps))
 
 
 def race(task: str, ours, release, folder: Path, iterations: int | None = None) -> list[float]:
@@ -88,6 +90,7 @@ def compare(task: str, ours, release, folder: Path, rounds: int) -> dict:
     if task != BATCHED:  # a user's vector environment starts fresh episodes on resume
         differences["resumed"] = largest_difference(folder / "first/release", folder / "0/release")
     return {
+        "engine": json.loads((folder / "0/ours/info.json").read_text())["engine"],
         "speed_ratio": round(float(np.median(ratios)), 2),
         "rounds": np.median(ratios, axis=1).round(2).tolist(),
         "largest_difference": differences,
@@ -104,7 +107,9 @@ def main() -> int:
             with tempfile.TemporaryDirectory() as folder:
                 figures = compare(task, ours, release, Path(folder), arguments.rounds)
             results.keep("against_release", task, figures)
-            if figures["speed_ratio"] < SLOWEST or any(figures["largest_difference"].values()):
+            gaps, is_torch = figures["largest_difference"], figures["engine"] == "torch"
+            differs = any(gaps.values()) if is_torch else gaps["after_one_iteration"] > TOLERANCE
+            if figures["speed_ratio"] < SLOWEST or differs:
                 missed.append(task)
     print("Slower or different:", ", ".join(missed) or "none")
     return int(bool(missed))

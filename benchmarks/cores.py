@@ -204,7 +204,8 @@ def _serve(task: str) -> None:
     if task == "batched":
         env, settings = _cartpoles(), settings | BATCHED | {"target_kl": None}
     elif task == "as-rltools":
-        env, settings = "Pendulum-v1", settings | {"activation": "relu", "target_kl": None}
+        env = f"{HERE}/peers.py:pendulum"
+        settings |= {"activation": "relu", "target_kl": None}
     config = trueppo.Config.from_preset("default", seed=1, eval_episodes=0, **settings)
     with tempfile.TemporaryDirectory() as place, trueppo.Run(env, config, place) as run:
         next(run), next(run)

@@ -10,13 +10,26 @@ import time
 from collections.abc import Callable
 
 import gymnasium as gym
+from gymnasium.envs.classic_control import PendulumEnv
+
+
+class UnitPendulum(PendulumEnv):
+    """RLtools takes only actions from -1 to 1. Both sides step this, with no other wrapper."""
+
+    def __init__(self):
+        super().__init__()
+        self.action_space = gym.spaces.Box(-1, 1, (1,))
+
+    def step(self, action):
+        return super().step(2 * action)
+
+
+def pendulum():
+    return gym.wrappers.TimeLimit(UnitPendulum(), 200)
 
 
 def rltools() -> tuple[Callable[[], object], int]:
     from rltools import PPO
-
-    def pendulum():  # with the wrappers that we use: the time limit alone
-        return gym.wrappers.TimeLimit(gym.make("Pendulum-v1").unwrapped, 200)
 
     module = PPO(
         pendulum,

@@ -79,7 +79,7 @@ def in_workers(**settings):
 
 
 def test_workers_meet_the_trainer_once_a_rollout_and_a_dead_one_is_named(monkeypatch):
-    with pytest.raises(trueppo.Error, match="Worker 1 .* died with signal 9"), in_workers() as run:
+    with pytest.raises(trueppo.Error, match=r"Worker 1 .* died with signal 9"), in_workers() as run:
         next(run)
         monkeypatch.setattr(run._trainer.collector.envs, "step", None)
         assert next(run).rollout.raw_rewards.sum() == 64

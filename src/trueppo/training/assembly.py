@@ -1,5 +1,6 @@
 """Building a trainer, saving it, and returning it to where it was."""
 
+import functools
 from collections.abc import Mapping
 from typing import Any
 
@@ -25,7 +26,7 @@ def build_trainer(envs: VectorEnv, config: Config, earlier_choice: Mapping[str, 
     streams, count = Streams.of(config.seed), config.num_envs
     learner = Learner(envs, config, streams, earlier_choice)
     model, engine, size = learner.model, learner.engine, (config.rollout_steps, count)
-    crew = None
+    random, crew = np.random.default_rng(streams.actions), None
     if isinstance(envs, WorkerEnvs) and isinstance(engine, CompiledEngine):
         room = Rollout.allocate(model, *size, envs.shared_zeros)
         crew = Crew(envs, engine.shape, engine.flat, model.obs_normalizer, room)
@@ -35,8 +36,8 @@ def build_trainer(envs: VectorEnv, config: Config, earlier_choice: Mapping[str, 
         envs,
         model.obs_normalizer,
         engine,
-        np.random.default_rng(streams.actions),
-        lambda random: draw_noise(random, model.actions, *size),
+        random,
+        functools.partial(draw_noise, random, model.actions, *size),
         config.rollout_info_keys,
         room,
         crew,

@@ -50,7 +50,7 @@ class Collector:
     inputs: ObservationNormalizer
     engine: "Engine"
     random: np.random.Generator
-    draw_noise: Callable[[np.random.Generator], np.ndarray]
+    draw_noise: Callable[[], np.ndarray]  # with that generator
     info_keys: tuple[str, ...]
     room: "Rollout"  # whose arrays are filled anew by each rollout
     crew: Callable[[], Walk] | None  # workers that can walk by themselves
@@ -59,18 +59,15 @@ class Collector:
     starts: np.ndarray
 
     def collect(self) -> tuple["Rollout", Steps]:
-        room, inputs = self.room, self.inputs
-        room.noise[:], room.values[:] = self.draw_noise(self.random), np.nan
+        room, inputs, act = self.room, self.inputs, self.engine.act
+        room.noise[:], room.values[:] = self.draw_noise(), np.nan
         with self.engine.acting():
             if self.crew and (inputs.holds_still or not inputs.is_active):
                 steps, tails, self.memory = self.crew()
             else:
-                steps, tails, self.memory = walk(
-                    self.envs, inputs, self.engine.act, room, self.memory
-                )
+                steps, tails, self.memory = walk(self.envs, inputs, act, room, self.memory)
         if np.isnan(room.values[0, 0]):  # the engine prefers one large batch
             room.values[:] = self.engine.values(room.obs, room.memory)
-
         made: Any = {k: steps.outcomes[k].copy() for k in ("terminated", "truncated", "valid")}
         ended, rewards = made["terminated"] | made["truncated"], steps.outcomes["rewards"].copy()
         made["starts"], self.starts = np.vstack([self.starts, ended[:-1]]), ended[-1]
