@@ -92,8 +92,8 @@ def routine(function: F) -> F:
     return cast(F, compiled)
 
 
-def job(function: Callable[[int, int, int], None]) -> Callable[[], int]:
+def job(function: Callable[[int, int, int], None], **options: Any) -> Callable[[], int]:
     """A C function of three integers. Calling the result compiles it, and gives its address."""
     as_c = functools.partial(numba.cfunc, "void(int64, int64, int64)")
-    compiled: Any = functools.cache(lambda: _compiled(function, as_c, _nrt=False))
+    compiled: Any = functools.cache(lambda: _compiled(function, as_c, _nrt=False, **options))
     return lambda: int(compiled().address)

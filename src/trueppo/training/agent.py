@@ -160,7 +160,7 @@ def player_of(agent: Agent) -> Player:
         is_on_cpu = model.network.flat.is_cpu
         choice = choose(model, agent.config, {"device": "cpu", "precision": "fp32", "threads": 1})
         choice = choice if is_on_cpu else dataclasses.replace(choice, engine="torch")
-        agent._player = Player(model, build_engine(choice, model))
+        agent._player = Player(model, build_engine(choice, model, agent.config.num_envs))
     return agent._player
 
 

@@ -65,10 +65,10 @@ def choose(model: Model, config: Config, earlier: Mapping[str, Any]) -> Choice:
     return Choice(device, engine, reason, precision, threads)
 
 
-def build_engine(choice: Choice, model: Model) -> Engine:
+def build_engine(choice: Choice, model: Model, num_envs: int) -> Engine:
     if choice.engine == "torch":
         return TorchEngine(model, choice.threads, choice.precision == "bf16")
-    return CompiledEngine(model, choice.threads)
+    return CompiledEngine(model, choice.threads, num_envs)
 
 
 def _minibatch(config: Config) -> int:

@@ -38,7 +38,7 @@ class Learner:
         if any(map(torch.nn.parameter.is_lazy, losses.parameters())):
             raise ConfigError("A loss cannot have lazy layers. Give the sizes of their inputs.")
         model.network.place(device, [p for p in losses.parameters() if p.requires_grad])
-        self.engine = build_engine(self.choice, model)
+        self.engine = build_engine(self.choice, model, envs.num_envs)
         self.optimizer = Optimizer(model.network, select(OptimizerSpec, config, **code))
 
         has_memory, has_two_optimizers = config.memory != "none", len(self.optimizer.spans) > 1

@@ -23,8 +23,8 @@ _WORTH_A_THREAD = 200_000  # multiplications in a forward pass: measured at some
 
 
 class CompiledEngine:
-    def __init__(self, model: Model, threads: int) -> None:
-        self.flat, self.shape = model.network.flat.numpy(), _shape(model)
+    def __init__(self, model: Model, threads: int, num_envs: int) -> None:
+        self.flat, self.shape = model.network.flat.numpy(), _shape(model, num_envs)
         self._actor = policy.Actor(self.shape, self.flat)
         self._workshop = Workshop(self.shape, self.flat, min(threads, pool.MOST_JOBS))
         self._pool, self._lock = pool.Pool(self._workshop), threading.Lock()
@@ -143,7 +143,7 @@ def useful_threads(model: Model, minibatch: int) -> int:
     return max(1, min(jobs, minibatch * parameters // _WORTH_A_THREAD))
 
 
-def _shape(model: Model) -> Shape:
+def _shape(model: Model, num_envs: int) -> Shape:
     network, layers = model.network, list[Dense]()
 
     def add(linear: nn.Linear, source: int, activation: str = "linear") -> int:
@@ -173,4 +173,5 @@ def _shape(model: Model) -> Shape:
         edges=actions.edges.tolist(),
         numbers=actions.continuous,
         width=model.observations.width,
+        is_single=num_envs == 1,
     )

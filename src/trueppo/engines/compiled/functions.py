@@ -19,7 +19,7 @@ LINEAR, TANH, RELU, LEAKY_RELU, ELU, SILU, GELU = range(len(ACTIVATIONS))
 # Twelve terms of Lambert's continued fraction for tanh are this polynomial's odd part over
 # its even part.
 _LAMBERT = [2**k * math.comb(12, k) / math.perm(24, k) for k in range(13)]
-_EVEN, _ODD = (tuple(_LAMBERT[first::2][::-1]) for first in (0, 1))
+EVEN, ODD = (tuple(_LAMBERT[first::2][::-1]) for first in (0, 1))
 _TAYLOR = tuple(1 / math.factorial(k) for k in reversed(range(8)))
 _ERFC = (1.061405429, -1.453152027, 1.421413741, -0.284496736, 0.254829592)
 _LN2_HEAD = 355 / 512  # so short that any multiple of it is exact
@@ -45,10 +45,10 @@ def activate(rows: Lanes, slopes: Lanes, count: int, kind: int) -> None:
         x = rows[row]
         if kind == TANH:
             x = minimum(maximum(x, -8.5), 8.5)
-            square, odd, even = x * x, _ODD[0], _EVEN[0]
-            for k in range(1, len(_ODD)):
-                odd, even = fma(odd, square, _ODD[k]), fma(even, square, _EVEN[k])
-            y = x * odd / fma(even, square, _EVEN[-1])
+            square, odd, even = x * x, ODD[0], EVEN[0]
+            for k in range(1, len(ODD)):
+                odd, even = fma(odd, square, ODD[k]), fma(even, square, EVEN[k])
+            y = x * odd / fma(even, square, EVEN[-1])
             slope = fma(-y, y, 1)
         elif kind in (RELU, LEAKY_RELU):
             slope = where(x > 0, 1, 0.01 if kind == LEAKY_RELU else 0.0)

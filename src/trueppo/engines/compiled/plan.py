@@ -43,7 +43,7 @@ LAYER = _record(" ".join(Dense._fields) + " x y errors normed")
 PLAN = _record(
     # The network. The policy is the layers before `policy_stop`, and the critic those from
     # `critic_start`. Logits begin at `edges`, and the means of `numbers` follow them.
-    "flat layers policy_stop critic_start layer_count log_std edges choices numbers width "
+    "flat layers policy_stop critic_start layer_count log_std edges choices numbers width single "
     # A panel's height, and first rows: of actions, masks, a layer's input errors, and terms.
     "height taken allowed below terms "
     # The addresses of the samples, and the ones at hand. With no `order` they are the first ones.
@@ -73,6 +73,7 @@ class Shape:
     edges: Sequence[int]
     numbers: int
     width: int
+    is_single: bool  # its run has one environment
 
 
 def address(array: np.ndarray) -> int:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from trueppo.engines.compiled import mlp, pool
+from trueppo.engines.compiled import mlp, pool, single
 from trueppo.engines.compiled.functions import exp
 from trueppo.engines.compiled.lanes import (
     LANES,
@@ -92,7 +92,10 @@ def infer(plan_address: int, block: int, number: int) -> None:
         min(blocks * (number + 1) // plan.chunks * BLOCK, plan.size),
         LANES,
     ):
-        mlp.forward(plan, panel, first, start, stop)
+        if plan.single and plan.size == 1:
+            pool.call(plan.single, (plan_address, block, 0))
+        else:
+            mlp.forward(plan, panel, first, start, stop)
         count, result = min(LANES, plan.size - first), outputs[0]
         if plan.noise:
             noise = panel + head.errors
@@ -142,6 +145,7 @@ class Actor:
 
     def __init__(self, shape: Shape, flat: np.ndarray) -> None:
         self._workshop = workshop = Workshop(shape, flat, threads=1)
+        workshop.set(single=single.forward() if shape.is_single and single.can_serve(shape) else 0)
         self._where = infer(), workshop.address, address(workshop.blocks[0])
         self._choices, self._numbers, self._width = len(shape.edges) - 1, shape.numbers, shape.width
         self._options, self._lock = shape.edges[-1], threading.Lock()
