@@ -11,10 +11,11 @@ from collections.abc import Callable
 
 import gymnasium as gym
 from gymnasium.envs.classic_control import PendulumEnv
+from gymnasium.envs.registration import EnvSpec
 
 
 class UnitPendulum(PendulumEnv):
-    """RLtools takes only actions from -1 to 1. Both sides step this, with no other wrapper."""
+    """RLtools takes only actions from -1 to 1. Both sides step this, under a time limit alone."""
 
     def __init__(self):
         super().__init__()
@@ -25,7 +26,8 @@ class UnitPendulum(PendulumEnv):
 
 
 def pendulum():
-    return gym.wrappers.TimeLimit(UnitPendulum(), 200)
+    spec = EnvSpec("UnitPendulum-v0", UnitPendulum, max_episode_steps=200, order_enforce=False)
+    return gym.make(spec, disable_env_checker=True)
 
 
 def rltools() -> tuple[Callable[[], object], int]:

@@ -33,6 +33,8 @@ def reset(env: gym.Env[Any, Any], seed: int) -> tuple[Any, dict[str, Any]]:
 
 def step(env: gym.Env[Any, Any], action: Any) -> Any:
     result: Any = env.step(action)
+    if type(result) is tuple and len(result) == 5:
+        return result
     if (count := len(result) if isinstance(result, (tuple, list)) else 1) != 5:
         old = ", as in the old Gym API" if count == 4 else ""
         raise BadValue(f"step returned {count} values{old}", cure=NEW_API)

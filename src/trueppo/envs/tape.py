@@ -60,8 +60,9 @@ class Tape:
         self._final_info: dict[tuple[int, int], Info] = {}
 
     def record(self) -> None:
-        for row, info in self._latest.final_info.items():
-            self._final_info[len(self._outcomes), row] = info
+        if self._latest.final_info:
+            t = len(self._outcomes)
+            self._final_info |= {(t, row): info for row, info in self._latest.final_info.items()}
         self._outcomes.append(self._bytes.tobytes())
 
     def steps(self) -> Steps:

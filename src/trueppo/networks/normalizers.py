@@ -62,7 +62,7 @@ class ObservationNormalizer:
                 out[...] = obs[key]
             elif self.holds_still:
                 raw[t] = obs[key]
-                self.learn(obs[key], _NO_ROWS, out)
+                _learn(self.moments, self.active, self.clip, self.epsilon, obs[key], _NO_ROWS, out)
             else:
                 self.learn(obs[key], valid, out)
         return inputs

@@ -75,9 +75,9 @@ def kernel(function: F) -> F:
     return _compiled(function, numba.njit, nogil=True, no_cfunc_wrapper=True, fastmath={"contract"})
 
 
-def entry(function: F) -> F:
+def entry(function: F, nogil: bool = True) -> F:
     """A kernel that makes no array, and so compiles and starts sooner."""
-    return _compiled(function, numba.njit, nogil=True, no_cfunc_wrapper=True, _nrt=False)
+    return _compiled(function, numba.njit, nogil=nogil, no_cfunc_wrapper=True, _nrt=False)
 
 
 def routine(function: F) -> F:

@@ -54,14 +54,16 @@ def _mean_of(statistics: Statistics, name: str) -> float:
 
 
 def of_rollout(rollout: Rollout, learner: Learner) -> dict[str, float]:
-    valid, model, spec = rollout.valid, learner.model, learner.algorithm.spec
-    values, targets = (a[valid].astype(np.float64) for a in (rollout.values, rollout.targets))
+    model, spec = learner.model, learner.algorithm.spec
+    valid = slice(None) if rollout.valid.all() else rollout.valid.ravel()
+    arrays = rollout.values, rollout.targets, rollout.raw_rewards, _rewards_to_go(rollout, spec)
+    values, targets, rewards, to_go = (np.asarray(a.ravel()[valid], np.float64) for a in arrays)
     row = {
         "explained_variance": maths.explained_variance(values=values, targets=targets),
         "mean_value": _mean(values),
-        "mean_rewards_to_go": _mean(_rewards_to_go(rollout, spec)[valid]),
-        "mean_step_reward": _mean(rollout.raw_rewards[valid]),
-        "rewarded_fraction": _mean(rollout.raw_rewards[valid] != 0),
+        "mean_rewards_to_go": _mean(to_go),
+        "mean_step_reward": _mean(rewards),
+        "rewarded_fraction": np.count_nonzero(rewards) / len(rewards) if len(rewards) else math.nan,
     }
     return row | {name: _mean(stds) for name, stds in _action_std(model).items()}
 

@@ -1,6 +1,7 @@
 """Hands the network's own buffer, and the data, to the kernels."""
 
 import contextlib
+import itertools
 import math
 import threading
 from collections.abc import Iterator
@@ -84,7 +85,7 @@ class CompiledEngine:
         for bounds in sliding_window_view(epoch.bounds, 2) if optimizer.own else [epoch.bounds]:
             table, chunks = np.zeros((len(bounds) - 1, len(STATISTICS))), len(self._tallies) // 2
             taken = update.run_epoch(*where, phases, order, bounds.copy(), chunks, table)
-            rows += [dict(zip(STATISTICS, row, strict=True)) for row in table[: taken + 1].tolist()]
+            rows += map(dict, map(zip, itertools.repeat(STATISTICS), table[: taken + 1].tolist()))
             if stopped := taken < len(table):
                 break
             if optimizer.own:

@@ -3,8 +3,8 @@
 The policy's head has the logits of each choice, and then the means.
 """
 
+import functools
 import math
-import threading
 from typing import Any
 
 import numpy as np
@@ -40,7 +40,7 @@ from trueppo.system.jit import Array, entry, job, routine
 
 HALF_LOG_TAU = 0.5 * math.log(math.tau)
 _MASKED_LOGIT = -1e9
-_NO_MASKS = np.zeros((0, 0), bool)
+_NO_MASKS, _FLOAT = np.zeros((0, 0), bool), np.dtype(np.float32)
 
 
 @routine
@@ -120,7 +120,8 @@ def infer(plan_address: int, block: int, number: int) -> None:
             floats(plan.logp if plan.noise else plan.values)[first + k] = lane(result, k)
 
 
-@entry
+# It keeps the GIL, so that callers on several threads take turns with the one plan.
+@functools.partial(entry, nogil=False)
 def _act(
     function: int,
     plan_address: int,
@@ -132,7 +133,10 @@ def _act(
     continuous: Array,
     logp: Array,
 ) -> None:
-    plan = plan_at(plan_address)
+    plan, rows = plan_at(plan_address), len(logp)
+    options = integers(plan.edges)[plan.choices]
+    fits = obs.size == rows * plan.width and noise.size == rows * (options + plan.numbers)
+    assert fits and (masks.size == 0 or masks.size == rows * options)
     plan.obs, plan.noise, plan.logp = obs.ctypes.data, noise.ctypes.data, logp.ctypes.data
     plan.discrete, plan.continuous = discrete.ctypes.data, continuous.ctypes.data
     plan.masks = masks.ctypes.data if masks.size else 0
@@ -147,20 +151,19 @@ class Actor:
         self._workshop = workshop = Workshop(shape, flat, threads=1)
         workshop.set(single=single.forward() if shape.is_single and single.can_serve(shape) else 0)
         self._where = infer(), workshop.address, address(workshop.blocks[0])
-        self._choices, self._numbers, self._width = len(shape.edges) - 1, shape.numbers, shape.width
-        self._options, self._lock = shape.edges[-1], threading.Lock()
+        self._choices, self._numbers = len(shape.edges) - 1, shape.numbers
+        self._units = shape.edges[-1] + shape.numbers
 
     def act(self, obs: Arrays, memory: np.ndarray, noise: np.ndarray | None) -> Any:
         """As an engine's."""
-        rows, units = len(memory), self._options + self._numbers
-        vectors = np.ascontiguousarray(obs[VECTOR], np.float32)
+        rows = len(memory)
         masks = np.ascontiguousarray(obs[MASK], bool) if MASK in obs else _NO_MASKS
-        noise = np.zeros((rows, units), "f") if noise is None else np.ascontiguousarray(noise, "f")
-        # The kernel checks no bounds.
-        assert vectors.shape == (rows, self._width) and noise.shape == (rows, units)
-        assert masks.size in (0, rows * self._options)
+        noise = np.zeros((rows, self._units), np.float32) if noise is None else noise
         discrete, logp = np.empty((rows, self._choices), np.int64), np.empty(rows, np.float32)
         continuous = np.empty((rows, self._numbers), np.float32)
-        with self._lock:
-            _act(*self._where, vectors, masks, noise, discrete, continuous, logp)
+        vectors, noise = (
+            np.ascontiguousarray(obs[VECTOR], _FLOAT),
+            np.ascontiguousarray(noise, _FLOAT),
+        )
+        _act(*self._where, vectors, masks, noise, discrete, continuous, logp)
         return {DISCRETE: discrete, CONTINUOUS: continuous}, logp, None, memory

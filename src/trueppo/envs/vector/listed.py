@@ -80,25 +80,35 @@ class EnvList(Simulator):
     def step(self, actions: Arrays, out: Step) -> None:
         # Each result is copied at once, since environments may reuse their arrays.
         copy_obs, masked = self.layouts.observations.copy_raw, self.layouts.masked
+        envs, raw, rewards, infos = self.envs, self.raw_obs, out.rewards, self._infos
+        has_more = bool(self.info_keys) or self.signal is not None
+        out.terminated.fill(False)
+        out.truncated.fill(False)
         try:
             for row, action in enumerate(self.layouts.actions.decode(actions)):
-                obs, reward, terminated, truncated, info = api.step(self.envs[row], action)
-                copy_obs(obs, self.raw_obs, row)
-                out.rewards[row] = reward if isinstance(reward, float) else api.as_number(reward)
-                self._infos[row] = info
-                out.terminated[row], out.truncated[row] = bool(terminated), bool(truncated)
-                if (masked or info) and not (terminated or truncated):
-                    self._copy_mask(obs, info, row)
-                if self.info_keys:
-                    out.info[row] = [api.info_number(info, key) for key in self.info_keys]
-                if self.signal is not None:
-                    self.signal[0][row], self.signal[1][row] = self.envs[row].learning_signal(info)
+                obs, reward, terminated, truncated, infos[row] = api.step(envs[row], action)
+                copy_obs(obs, raw, row)
+                rewards[row] = reward if isinstance(reward, float) else api.as_number(reward)
+                if terminated or truncated:
+                    out.terminated[row], out.truncated[row] = bool(terminated), bool(truncated)
+                elif masked or infos[row]:
+                    self._copy_mask(obs, infos[row], row)
+                if has_more:
+                    self._copy_more(out, row)
         except BadValue as problem:
             raise problem.at(row) from None
         except Exception as error:
             if not isinstance(error, Error):
                 error.add_note(f"Raised by environment {self._indices[row]}.")
             raise
+
+    def _copy_more(self, out: Step, row: int) -> None:
+        if self.info_keys:
+            out.info[row] = [api.info_number(self._infos[row], key) for key in self.info_keys]
+        if self.signal is not None:
+            self.signal[0][row], self.signal[1][row] = self.envs[row].learning_signal(
+                self._infos[row]
+            )
 
     def _copy_mask(self, obs: Any, info: dict[str, Any], row: int) -> None:
         if self.layouts.actions.options and (
