@@ -2,8 +2,9 @@
 
     python -m benchmarks.kills
 
-Each start has 0, 1 or 2 workers at random, and saves a checkpoint at every iteration, so that
-kills land in writes too. Processes are forked from this one to spare them the imports.
+Each start has 0, 1 or 2 workers at random, which under `default` collect whole rollouts. It
+saves a checkpoint at every iteration, so that kills land in writes too. Processes are forked from
+this one to spare them the imports.
 """
 
 import multiprocessing

@@ -11,7 +11,9 @@ from gymnasium import spaces
 from gymnasium.envs.classic_control import CartPoleEnv
 
 import trueppo
+from benchmarks.inventory import Warehouse
 from tests.support import assert_same_run
+from trueppo.engines.compiled.bound import BoundActor
 from trueppo.envs.vector.staffing import best_count
 from trueppo.system import machine
 
@@ -56,6 +58,15 @@ def test_one_seed_gives_one_agent_and_resumes_with_other_numbers(
     trueppo.resume(tmp_path, env=Mixed, workers=2 if workers < 2 else 0, threads=3 - threads)
     assert "not exact" not in caplog.text
     assert_same_run(alone, tmp_path)
+
+
+@pytest.mark.parametrize("workers", [0, 3])
+def test_a_bound_actor_makes_the_rollouts_of_a_plain_one(workers, tmp_path, monkeypatch):
+    settings = SHORT | {"rollout_info_keys": (), "obs_clip": 1.5}
+    trueppo.train(Warehouse, out=tmp_path / "bound", workers=workers, **settings)
+    monkeypatch.setattr(BoundActor, "fits", lambda vectors, room: False)
+    trueppo.train(Warehouse, out=tmp_path / "plain", workers=0, **settings)
+    assert_same_run(tmp_path / "bound", tmp_path / "plain")
 
 
 class Slow(CartPoleEnv):

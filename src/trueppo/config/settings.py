@@ -70,7 +70,7 @@ class Config:
     precision: Literal["auto", "fp32", "bf16"] = _machine(
         "auto", "Of the encoder. auto is bf16 for images on a CPU that has it natively."
     )
-    threads: int | Literal["auto"] = _machine("auto", "For the network.", least=1, most=1024)
+    threads: int | Literal["auto"] = _machine("auto", "For the update.", least=1, most=1024)
     workers: int | Literal["auto"] = _machine(
         "auto", "Processes that step environments; 0 steps them in this one.", least=0
     )

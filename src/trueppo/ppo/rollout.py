@@ -10,12 +10,14 @@ from torch import Tensor
 from trueppo.envs.contract import Allocate
 from trueppo.envs.spaces.layouts import require_rollout_memory
 from trueppo.envs.spaces.observations import MASK, VECTOR, Arrays
+from trueppo.envs.tape import Steps
 from trueppo.networks.encoders import Tensors
 from trueppo.networks.model import Model
 
 Half = Literal["both", "policy", "value"]  # of the network: what one optimiser moves
 Statistics = list[dict[str, float]]  # of each minibatch, with these names and any extra losses
 Tail = tuple[np.ndarray, Arrays, np.ndarray]
+Walk = tuple[Steps, list[Tail], np.ndarray]  # a rollout's steps, its tails, and the last memory
 STATISTICS = (
     *("policy_loss", "value_loss", "entropy", "approx_kl"),
     *("clip_fraction", "mean_ratio", "ratio_error", "grad_norm"),

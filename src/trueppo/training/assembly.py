@@ -14,7 +14,7 @@ from trueppo.networks.heads import draw_noise
 from trueppo.ppo.rollout import Rollout
 from trueppo.system.storage import State
 from trueppo.training.collector import Collector
-from trueppo.training.crew import Crew
+from trueppo.training.crew import Crew, Walker
 from trueppo.training.learner import Learner
 from trueppo.training.progress import Progress
 from trueppo.training.specs import Streams
@@ -26,12 +26,15 @@ def build_trainer(envs: VectorEnv, config: Config, earlier_choice: Mapping[str, 
     streams, count = Streams.of(config.seed), config.num_envs
     learner = Learner(envs, config, streams, earlier_choice)
     model, engine, size = learner.model, learner.engine, (config.rollout_steps, count)
-    random, crew = np.random.default_rng(streams.actions), None
+    random = np.random.default_rng(streams.actions)
+    crew: Crew | Walker | None = None
     if isinstance(envs, WorkerEnvs) and isinstance(engine, CompiledEngine):
         room = Rollout.allocate(model, *size, envs.shared_zeros)
         crew = Crew(envs, engine.shape, engine.flat, model.obs_normalizer, room)
     else:
         room = Rollout.allocate(model, *size)
+        if isinstance(engine, CompiledEngine) and model.obs_normalizer.is_active:
+            crew = Walker(envs, model.obs_normalizer, engine.actor, room)
     collector = Collector(
         envs,
         model.obs_normalizer,

@@ -9,33 +9,34 @@ import numpy as np
 from trueppo.envs.contract import VectorEnv
 from trueppo.envs.spaces.observations import Arrays
 from trueppo.envs.tape import Steps, Tape
-from trueppo.networks.normalizers import ObservationNormalizer
+from trueppo.networks.normalizers import ObservationNormalizer as Inputs
 
 if TYPE_CHECKING:
     from trueppo.engines.protocol import Engine
-    from trueppo.ppo.rollout import Rollout, Tail
-
-Walk = tuple[Steps, "list[Tail]", np.ndarray]  # and the memory after it
+    from trueppo.ppo.rollout import Rollout, Tail, Walk
 
 
 def walk(
-    envs: VectorEnv, inputs: ObservationNormalizer, act: Any, room: "Rollout", memory: np.ndarray
-) -> Walk:
-    """Fill the room, by acting on its noise."""
+    envs: VectorEnv, inputs: Inputs, act: Any, room: "Rollout", memory: Any, bound: Any = None
+) -> "Walk":
+    """Fill the room, by acting on its noise. A `bound` actor stores its own steps."""
     step, tape, tails = envs.latest, Tape(envs.latest), []
 
     def tail(obs: Arrays, rows: np.ndarray) -> "Tail":
         normalized = inputs.normalized({key: obs[key][rows] for key in room.obs})
         return t * len(rows) + np.flatnonzero(rows), normalized, memory[rows]
 
-    for t, noise in enumerate(room.noise):
-        obs = inputs.observe(step.obs, step.valid, room.obs, room.raw_vectors, t)
-        actions, room.logp[t], values, next_memory = act(obs, memory, noise)
-        for key, array in room.actions.items():
-            array[t] = actions[key]
-        if values is not None:
-            room.values[t], room.memory[t] = values, memory
-        step, memory = envs.step(actions), next_memory
+    for t in range(len(room.noise)):
+        if bound:
+            actions = bound(t)
+        else:
+            obs = inputs.observe(step.obs, step.valid, room.obs, room.raw_vectors, t)
+            actions, room.logp[t], values, after = act(obs, memory, room.noise[t])
+            for key, array in room.actions.items():
+                array[t] = actions[key]
+            if values is not None:
+                room.values[t], room.memory[t], memory = values, memory, after
+        step = envs.step(actions)
         tape.record()
         if step.endings and step.truncated.any():
             tails.append(tail(step.final_obs, step.truncated))
@@ -47,15 +48,14 @@ def walk(
 @dataclasses.dataclass
 class Collector:
     envs: VectorEnv
-    inputs: ObservationNormalizer
+    inputs: Inputs
     engine: "Engine"
     random: np.random.Generator
     draw_noise: Callable[[], np.ndarray]  # with that generator
     info_keys: tuple[str, ...]
     room: "Rollout"  # whose arrays are filled anew by each rollout
-    crew: Callable[[], Walk] | None  # workers that can walk by themselves
-    # What each open episode carries from one rollout to the next.
-    memory: np.ndarray
+    crew: Callable[[], "Walk"] | None  # walks faster, while the statistics hold still
+    memory: np.ndarray  # this and `starts` are what open episodes carry to the next rollout
     starts: np.ndarray
 
     def collect(self) -> tuple["Rollout", Steps]:

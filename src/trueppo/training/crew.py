@@ -1,4 +1,4 @@
-"""Workers that collect whole rollouts with the compiled policy, and meet the trainer once each."""
+"""Whole rollouts with the compiled policy: here, or in workers that meet the trainer once each."""
 
 import functools
 import types
@@ -6,16 +6,32 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from trueppo.engines.compiled.bound import BoundActor
 from trueppo.engines.compiled.plan import Shape
 from trueppo.engines.compiled.policy import Actor
 from trueppo.envs.contract import VectorEnv
+from trueppo.envs.spaces.observations import VECTOR
 from trueppo.envs.tape import Info, Steps
 from trueppo.envs.vector.workers import WorkerEnvs
 from trueppo.networks.normalizers import ObservationNormalizer
-from trueppo.training.collector import Walk, walk
+from trueppo.training.collector import walk
 
 if TYPE_CHECKING:
-    from trueppo.ppo.rollout import Rollout
+    from trueppo.ppo.rollout import Rollout, Walk
+
+
+class Walker:
+    """For a rollout in which the statistics hold still."""
+
+    def __init__(self, envs: VectorEnv, inputs: ObservationNormalizer, actor: Actor, room: Any):
+        vectors, no_memory = envs.latest.obs[VECTOR], np.zeros((envs.num_envs, 0), np.float32)
+        self._bound = BoundActor(actor, vectors, room) if BoundActor.fits(vectors, room) else None
+        self._inputs, self._walk = inputs, (envs, inputs, actor.act, room, no_memory, self._bound)
+
+    def __call__(self) -> "Walk":
+        if self._bound:
+            self._bound.hold(self._inputs)
+        return walk(*self._walk)
 
 
 class Crew:
@@ -37,7 +53,7 @@ class Crew:
         arrays = {**self._shared, "room": filled | {"outcomes": self._outcomes}}
         envs.hire(functools.partial(_Hand, shape, inputs), arrays)
 
-    def __call__(self) -> Walk:
+    def __call__(self) -> "Walk":
         for name, array in self._learnt.items():
             self._shared[name][:] = array
         self._room.logp[:], final_info, tails = np.nan, dict[Any, Info](), []
@@ -67,16 +83,14 @@ class _Hand:
                 return {key: columns(child) for key, child in array.items()}
             return array[:, share.start : share.stop]
 
-        self._envs, self._actor = envs, Actor(shape, arrays["weights"])
-        self._inputs, inputs.moments, inputs.holds_still = inputs, arrays["moments"], True
-        self._first, self._all = share.start, arrays["room"]["logp"].shape[1]
+        inputs.moments, inputs.holds_still = arrays["moments"], True
+        self._share, self._all = share, arrays["room"]["logp"].shape[1]
         self._room: Any = types.SimpleNamespace(**columns(arrays["room"]))
+        self._walker = Walker(envs, inputs, Actor(shape, arrays["weights"]), self._room)
 
     def __call__(self) -> tuple[dict[tuple[int, int], Info], list[Any]]:
         """Returns what has no fixed size, with rows numbered among all of the run's."""
-        count, first = self._envs.num_envs, self._first
-        no_memory = np.zeros((count, 0), np.float32)
-        steps, tails, _ = walk(self._envs, self._inputs, self._actor.act, self._room, no_memory)
+        count, first, (steps, tails, _) = len(self._share), self._share.start, self._walker()
         self._room.outcomes.view(np.uint8)[:] = steps.outcomes.view(np.uint8)
         for samples, _, _ in tails:
             samples[:] = samples // count * self._all + samples % count + first

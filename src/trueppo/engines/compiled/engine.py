@@ -26,7 +26,7 @@ _WORTH_A_THREAD = 200_000  # multiplications in a forward pass: measured at some
 class CompiledEngine:
     def __init__(self, model: Model, threads: int, num_envs: int) -> None:
         self.flat, self.shape = model.network.flat.numpy(), _shape(model, num_envs)
-        self._actor = policy.Actor(self.shape, self.flat)
+        self.actor = policy.Actor(self.shape, self.flat)
         self._workshop = Workshop(self.shape, self.flat, min(threads, pool.MOST_JOBS))
         self._pool, self._lock = pool.Pool(self._workshop), threading.Lock()
         # A shared encoder makes one tower of all the layers.
@@ -48,7 +48,7 @@ class CompiledEngine:
         return contextlib.nullcontext()
 
     def act(self, obs: Arrays, memory: np.ndarray, noise: np.ndarray | None) -> Decision:
-        decision: Decision = self._actor.act(obs, memory, noise)
+        decision: Decision = self.actor.act(obs, memory, noise)
         return decision
 
     def values(self, obs: Arrays, memory: np.ndarray) -> np.ndarray:

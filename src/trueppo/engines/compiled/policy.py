@@ -150,7 +150,7 @@ class Actor:
     def __init__(self, shape: Shape, flat: np.ndarray) -> None:
         self._workshop = workshop = Workshop(shape, flat, threads=1)
         workshop.set(single=single.forward() if shape.is_single and single.can_serve(shape) else 0)
-        self._where = infer(), workshop.address, address(workshop.blocks[0])
+        self.addresses = infer(), workshop.address, address(workshop.blocks[0])
         self._choices, self._numbers = len(shape.edges) - 1, shape.numbers
         self._units = shape.edges[-1] + shape.numbers
 
@@ -165,5 +165,5 @@ class Actor:
             np.ascontiguousarray(obs[VECTOR], _FLOAT),
             np.ascontiguousarray(noise, _FLOAT),
         )
-        _act(*self._where, vectors, masks, noise, discrete, continuous, logp)
+        _act(*self.addresses, vectors, masks, noise, discrete, continuous, logp)
         return {DISCRETE: discrete, CONTINUOUS: continuous}, logp, None, memory

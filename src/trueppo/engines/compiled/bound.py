@@ -1,0 +1,61 @@
+"""The policy bound to a rollout's arrays: one call normalises, acts and stores a whole step.
+
+Doing those three from Python costs as much as a cheap environment's step.
+"""
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from trueppo.engines.compiled import pool
+from trueppo.engines.compiled.lanes import doubles, floats, integers
+from trueppo.engines.compiled.plan import address, plan_at
+from trueppo.engines.compiled.policy import Actor
+from trueppo.envs.spaces.actions import CONTINUOUS, DISCRETE
+from trueppo.envs.spaces.observations import VECTOR, Arrays
+from trueppo.networks.normalizers import ObservationNormalizer
+from trueppo.system.jit import entry
+
+_ROWS, _LATEST, _SCALES, _ARRAYS = range(3, 7)  # places in the table, after the actor's own three
+
+
+@functools.partial(entry, nogil=False)
+def _step(table_address: int, t: int) -> None:
+    table = integers(table_address)
+    plan, at = plan_at(table[1]), table + _ARRAYS  # each array's address, and its stride in time
+    raw, plan.obs, plan.noise = doubles(at[0] + t * at[1]), at[2] + t * at[3], at[4] + t * at[5]
+    plan.discrete, plan.continuous = at[6] + t * at[7], at[8] + t * at[9]
+    plan.logp, plan.masks, plan.size, plan.chunks = at[10] + t * at[11], 0, table[_ROWS], 1
+    latest, scales, obs = doubles(table[_LATEST]), doubles(table[_SCALES]), floats(plan.obs)
+    for row in range(plan.size):
+        for column in range(plan.width):
+            place, scale = row * plan.width + column, scales + 3 * column
+            raw[place] = latest[place]
+            obs[place] = min(max((latest[place] - scale[0]) / scale[1], -scale[2]), scale[2])
+    pool.call(table[0], (table[1], table[2], 0))
+
+
+class BoundActor:
+    def __init__(self, actor: Actor, vectors: np.ndarray, room: Any) -> None:
+        """`vectors` [N, width] is where the environments write. `room` has a `Rollout`'s arrays."""
+        self._kept, self._scales = (actor, vectors, room), np.zeros((vectors.shape[1], 3))
+        chosen = room.actions[DISCRETE], room.actions[CONTINUOUS]
+        arrays = (room.raw_vectors, room.obs[VECTOR], room.noise, *chosen, room.logp)
+        table = [*actor.addresses, len(vectors), address(vectors), address(self._scales)]
+        self._table = np.array(table + [n for a in arrays for n in (address(a), a.strides[0])])
+        self._address = address(self._table)
+        self._actions = room.actions
+
+    @staticmethod
+    def fits(vectors: np.ndarray, room: Any) -> bool:
+        """Whether the observation is one vector of doubles, standardised, and with no mask."""
+        return vectors.dtype == np.float64 and room.raw_vectors.size > 0 and len(room.obs) == 1
+
+    def hold(self, inputs: ObservationNormalizer) -> None:
+        """Take the statistics for the next rollout."""
+        self._scales.T[:] = *inputs.mean_and_std(), np.where(inputs.active, inputs.clip, np.inf)
+
+    def __call__(self, t: int) -> Arrays:
+        _step(self._address, t)
+        return {DISCRETE: self._actions[DISCRETE][t], CONTINUOUS: self._actions[CONTINUOUS][t]}
