@@ -125,6 +125,10 @@ def test_workers_are_started_where_they_save_time(step_s, between, steps, worker
 @pytest.mark.skipif(machine.cores() < 2, reason="needs two cores")
 def test_auto_measures_a_named_environment_and_leaves_an_object_in_the_script():
     config = trueppo.Config.from_preset("default", num_envs=2, eval_episodes=0)
-    for env, workers in ((f"{__name__}:Costly", 2), (Costly, 0)):
-        with trueppo.Run(env, config) as run:
-            assert run._trainer.collector.envs.workers == workers
+    gym.register("Costly-v0", Costly)
+    name, hardware = f"{__name__}:Costly", config.replace(replay_on_resume=False)
+    counts = []
+    for arguments in ((name, config), (Costly, config), ("Costly-v0", config), (name, hardware)):
+        with trueppo.Run(*arguments) as run:
+            counts.append(run._trainer.collector.envs.workers)
+    assert counts == [2, 0, 0, 0]

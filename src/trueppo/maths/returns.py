@@ -42,5 +42,10 @@ def explained_variance(*, values: Any, targets: Any) -> float:
     Source: openai/baselines, common/math_util.py.
     """
     check_shapes("B", values=values, targets=targets)
-    variance = float(targets.var()) if len(targets) > 1 else 0.0
-    return 1 - float((targets - values).var()) / variance if variance > 0 else float("nan")
+    spread = _squared_deviations(targets) if len(targets) > 1 else 0.0
+    return 1 - _squared_deviations(targets - values) / spread if spread > 0 else float("nan")
+
+
+def _squared_deviations(values: Any) -> float:
+    centred = values - values.sum() / len(values)
+    return float((centred * centred).sum())

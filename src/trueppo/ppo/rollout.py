@@ -116,7 +116,7 @@ def _locked(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return tuple(map(_locked, value))
     view = value.view()
-    view.flags.writeable = False
+    view.setflags(write=False)
     return view
 
 

@@ -42,9 +42,13 @@ def env_settings(config: Config, **instead: Any) -> EnvSettings:
     layout = "flat" if config.encoder == "mlp" else config.image_layout
     holds_still = config.obs_statistics == "each_rollout" or not config.normalize_obs
     is_compiled = config.engine != "torch" and not obstacle_in(config)
-    planned = {"planned_steps": min(config.steps, config.stop_at or config.steps)}
-    planned["collects_alone"] = holds_still and is_compiled
-    return select(EnvSettings, config, image_layout=layout, **planned | instead)
+    steps = instead.pop("planned_steps", min(config.steps, config.stop_at or config.steps))
+    planned = {"collects_alone": holds_still and is_compiled}
+    # Real hardware, which must not be replayed, must not be timed on random actions either.
+    steps = steps if config.replay_on_resume else 0
+    return select(
+        EnvSettings, config, image_layout=layout, planned_steps=steps, **planned | instead
+    )
 
 
 def obstacle_in(config: Config) -> str | None:

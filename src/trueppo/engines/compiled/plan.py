@@ -115,7 +115,7 @@ class Workshop:
             taken=self._rows(choices + shape.numbers),
             allowed=self._rows(options),
             below=self._rows(max(dense.outputs for dense in shape.layers)),
-            terms=self._rows(GRAD_NORM + shape.numbers),
+            terms=self._rows(GRAD_NORM + shape.numbers + 3),  # sums read four rows at a time
             height=self._height + 1,  # odd, so that panels fall in different sets of the cache
         )
         self.blocks = [aligned((BLOCK // LANES, self._height + 1, LANES)) for _ in range(threads)]

@@ -33,12 +33,7 @@ def worker_count(source: EnvSource, settings: EnvSettings) -> int:
         return 0
     if source.game:
         return most
-    # A script may steer a class or function of its own through variables that no worker would see.
-    if (
-        source.factory is not None
-        or settings.planned_steps < _FEWEST_STEPS
-        or _has_objects(settings)
-    ):
+    if settings.planned_steps < _FEWEST_STEPS or _is_the_scripts_own(source, settings):
         return 0
     try:
         step_s, has_images = _measure(source, settings)
@@ -48,8 +43,13 @@ def worker_count(source: EnvSource, settings: EnvSettings) -> int:
     return best_count(step_s, settings.num_envs, most, between, settings.planned_steps)
 
 
-def _has_objects(settings: EnvSettings) -> bool:
-    return any(hasattr(value, "__dict__") for value in settings.env_kwargs.values())
+def _is_the_scripts_own(source: EnvSource, settings: EnvSettings) -> bool:
+    """A script may steer its own objects through variables that no worker would see."""
+    spec = source.spec
+    maker = spec.entry_point if spec else source.factory or source.name
+    arguments = {**(spec.kwargs if spec else {}), **settings.env_kwargs}.values()
+    has_objects = any(hasattr(value, "__dict__") for value in arguments)
+    return has_objects or not isinstance(maker, str) or maker.startswith("__main__:")
 
 
 def best_count(step_s: float, envs: int, most: int, between: int, planned_steps: int) -> int:
