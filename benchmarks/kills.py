@@ -1,6 +1,6 @@
 """Kill runs with SIGKILL at random moments, and compare each with a run left alone.
 
-    python -m benchmarks.kills
+    python -m benchmarks.kills [TASK...]
 
 Each start has 0, 1 or 2 workers at random, which under `default` collect whole rollouts. It
 saves a checkpoint at every iteration, so that kills land in writes too. Processes are forked from
@@ -9,9 +9,12 @@ this one to spare them the imports.
 
 import multiprocessing
 import random
+import sys
 import tempfile
 import time
 from pathlib import Path
+
+import torch
 
 import trueppo
 from benchmarks import results
@@ -86,8 +89,9 @@ def checkpoint_cost(env: str, folder: Path) -> dict:
 
 
 if __name__ == "__main__":
+    torch.set_num_threads(1)  # OpenMP's threads would hang a forked process
     chance = random.Random(SEED)
-    for name in TASKS:
+    for name in sys.argv[1:] or TASKS:
         with tempfile.TemporaryDirectory() as folder:
             results.keep("kills", name, torture(name, Path(folder), chance))
     for env in ("CartPole-v1", "HalfCheetah-v5", "Pong"):

@@ -13,6 +13,7 @@ from gymnasium.envs.registration import EnvSpec
 from trueppo.envs.atari import games
 from trueppo.envs.atari.env import AtariEnv
 from trueppo.envs.settings import EnvSettings
+from trueppo.envs.vector.batched import Adapter, as_vector
 from trueppo.errors import ConfigError, install_advice, suggest
 from trueppo.system import usercode
 from trueppo.system.fingerprints import fingerprint
@@ -51,6 +52,8 @@ class EnvSource:
             return fingerprint(
                 [self.spec.entry_point, self.spec.kwargs, self.spec.max_episode_steps]
             )
+        if isinstance(self.vector, Adapter):
+            return fingerprint(type(self.vector.simulator))
         if (made := self.instance or self.vector) is not None:
             numbers = {k: v for k, v in vars(made.unwrapped).items() if isinstance(v, int | float)}
             return fingerprint([made, made.unwrapped, numbers if self.instance else None])
@@ -119,6 +122,8 @@ def resolve(env: EnvLike | EnvSource) -> EnvSource:
         return _resolve_name(env.strip())
     if isinstance(env, gym.vector.VectorEnv):
         return EnvSource(usercode.placeholder(env), type(env).__name__, vector=env)
+    if adapter := as_vector(env):
+        return EnvSource(usercode.placeholder(env), type(env).__name__, vector=adapter)
     if isinstance(env, gym.Env):
         name = usercode.placeholder(env.unwrapped)
         if isinstance(env.unwrapped, gym.utils.EzPickle):

@@ -74,7 +74,7 @@ class Agent:
     def act(self, observation: Any, deterministic: bool = False, *, mask: Any = None) -> Any:
         """An action in the action space; for a batch of observations, a batch of them."""
         model = self._model
-        obs, memory, is_batch = self._read(observation, mask, needs_mask=True)
+        obs, memory, is_batch = self._read(observation, mask, needs_mask=True, for_critic=False)
         with torch_threads(1):
             actions, memory = player_of(self).act(
                 obs, memory, None if deterministic else self._random
@@ -132,12 +132,14 @@ class Agent:
         storage.write_atomically(Path(path), storage.encode_state("agent", state_of_agent(self)))
 
     def _read(
-        self, observation: Any, mask: Any = None, needs_mask: bool = False
+        self, observation: Any, mask: Any = None, needs_mask: bool = False, for_critic: bool = True
     ) -> tuple[Arrays, np.ndarray, bool]:
         """Flat, raw observations; the memory that goes with them; and whether it is a batch."""
         model, (earlier, memory) = self._model, self._carried or (None, None)
         try:
-            obs, count, is_batch = given.observations(model.observations, observation, earlier)
+            obs, count, is_batch = given.observations(
+                model.observations, observation, earlier, for_critic
+            )
             if mask is None and model.masked:
                 mask = given.mask_in(observation)
             if mask is not None and needs_mask and model.actions.options:

@@ -15,6 +15,7 @@ from trueppo.envs.source import EnvLike
 from trueppo.envs.spaces.layouts import Layouts, first_difference
 from trueppo.envs.spaces.observations import MASK
 from trueppo.envs.tape import Episode, Tape
+from trueppo.envs.vector.foreign import is_in_use
 from trueppo.errors import ConfigError, reporting_exits
 from trueppo.training.agent import Agent, Player, env_kwargs_for, player_of, source_of
 from trueppo.training.specs import Streams, env_settings
@@ -79,6 +80,11 @@ def opened(
 ) -> Iterator["Play"]:
     """The agent in environments that nothing else steps."""
     source, config = source_of(agent, env), agent.config
+    if source.vector is not None and is_in_use(source.vector):
+        raise ConfigError(
+            "A run is training in this vector environment, and evaluating there would cut its "
+            "episodes short. Give evaluate another as env=, or close the run first."
+        )
     # One environment stays one: it may be a device, or a port, that cannot be opened twice.
     most = 1 if config.num_envs == 1 and source.spec is None else _MOST_ENVS
     settings = env_settings(

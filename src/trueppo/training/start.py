@@ -7,14 +7,16 @@ from pathlib import Path
 from typing import Any
 
 from trueppo.config import Config
-from trueppo.config.settings import NETWORK_PARTS, OF_THE_WEIGHTS, PARTS, overlay, respelt
+from trueppo.config.settings import NETWORK_PARTS, OF_THE_WEIGHTS, PARTS, checked, overlay, respelt
 from trueppo.envs.source import EnvSource
+from trueppo.envs.vector.batched import Adapter
 from trueppo.errors import ConfigError, FileError
 from trueppo.system import storage
 from trueppo.system.fingerprints import fingerprint
 from trueppo.system.storage import State
 
 AGENT_FILE = "agent.safetensors"
+_LARGE_BATCH = 128  # copies, from which `default` takes shorter rollouts, and at least 100
 
 
 @dataclasses.dataclass(frozen=True)
@@ -64,5 +66,10 @@ def configured(
                     f"code that a file names. If you trust it, name it with --{name} ({name}=)."
                 )
     if source.vector is not None:
-        settings["num_envs"] = source.vector.num_envs
+        settings["num_envs"] = count = source.vector.num_envs
+        if isinstance(source.vector, Adapter) and source.vector.has_privileged_group:
+            inherited = {"critic_only_keys": ("critic",)} | inherited
+        if count >= _LARGE_BATCH and (preset or source.preset) == "default":
+            length = checked("rollout_steps", settings.get("rollout_steps", max(16, 8192 // count)))
+            inherited |= {"rollout_steps": length, "steps": max(500_000, 100 * count * length)}
     return Config.from_preset(preset or source.preset, **overlay(inherited, settings))

@@ -1,10 +1,12 @@
 """Observations and masks as a user hands them to an agent: one, or a batch in any usual form."""
 
+import copy
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
+from gymnasium.vector.utils import batch_space
 
 from trueppo.envs.contract import MASK_NAME
 from trueppo.envs.spaces.actions import ActionLayout
@@ -12,9 +14,11 @@ from trueppo.envs.spaces.observations import VECTOR, Arrays, BadValue, Observati
 
 
 def observations(
-    layout: ObservationLayout, given: Any, earlier: Arrays | None
+    layout: ObservationLayout, given: Any, earlier: Arrays | None, for_critic: bool = True
 ) -> tuple[Arrays, int, bool]:
     """Flat arrays, stacked on the `earlier` ones; their rows; and whether `given` is a batch."""
+    if not for_critic and isinstance(given, Mapping):
+        given = _with_blanks(layout, given)
     if _is_list_of_dicts(given) and isinstance(layout.space, spaces.Dict):
         leaves, is_batch = [np.array([f.read(obs) for obs in given]) for f in layout.fields], True
     else:
@@ -35,6 +39,23 @@ def observations(
     }
     layout.encode(leaves, obs, np.arange(count) if earlier is None else None)
     return obs, count, is_batch
+
+
+def _with_blanks(layout: ObservationLayout, given: Mapping[str, Any]) -> Mapping[str, Any]:
+    """A deployed agent has no keys that only its critic reads. Any value will do for those."""
+    seen = next(field for field in layout.fields if not field.critic_only)
+    needed = {field.path[:1] for field in layout.fields if not field.critic_only}
+    absent = {f.path[0] for f in layout.fields if f.path[:1] not in needed} - given.keys()
+    if not absent or not isinstance(layout.space, spaces.Dict):
+        return given
+    value, blanks = seen.pick(given), {}
+    is_batch = value.ndim and value.shape[1:] == seen.shape
+    for key in absent:
+        space = layout.space[key]
+        blanks[key] = (
+            batch_space(space, len(value)) if is_batch else copy.deepcopy(space)
+        ).sample()
+    return {**given, **blanks}
 
 
 def mask_in(given: Any) -> Any:

@@ -3,6 +3,8 @@
 import contextlib
 import logging
 import math
+import sys
+import weakref
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -13,15 +15,38 @@ from gymnasium.vector import AutoresetMode
 from trueppo.envs import gymnasium_api as api
 from trueppo.envs.contract import MASK_NAME, Step
 from trueppo.envs.settings import EnvSettings
+from trueppo.envs.spaces import tree
 from trueppo.envs.spaces.layouts import Layouts
 from trueppo.envs.spaces.observations import Arrays, BadValue, as_array
 from trueppo.envs.vector.batch import SeedOf, Simulator
+from trueppo.envs.vector.batched import Adapter
 from trueppo.errors import ConfigError
 
 log = logging.getLogger(__name__)
 
-_SUSPICIOUS = 8
+_SUSPICIOUS, _NO_ROWS = 8, np.zeros(0, np.int64)
 _LISTS = (gym.vector.SyncVectorEnv, gym.vector.AsyncVectorEnv)
+
+
+_DECLARE = 'Say how it resets, in its metadata["autoreset_mode"].'
+_OPEN: weakref.WeakValueDictionary[int, "ForeignVector"] = weakref.WeakValueDictionary()
+
+
+def _identity(vector: Any) -> Any:
+    inner = getattr(vector, "simulator", vector) if isinstance(vector, Adapter) else vector
+    return getattr(inner, "unwrapped", inner)
+
+
+def is_in_use(vector: Any) -> bool:
+    return id(_identity(vector)) in _OPEN
+
+
+def _as_tensors(actions: Any, device: Any) -> Any:
+    if isinstance(actions, dict):
+        return {key: _as_tensors(child, device) for key, child in actions.items()}
+    if isinstance(actions, tuple):
+        return tuple(_as_tensors(child, device) for child in actions)
+    return sys.modules["torch"].as_tensor(actions, device=device)  # the simulator imported it
 
 
 class ForeignVector(Simulator):
@@ -35,17 +60,29 @@ class ForeignVector(Simulator):
         super().__init__(vector.num_envs, Layouts.of(*spaces, settings, False), settings)
         self._vector, self._is_list = vector, isinstance(vector.unwrapped, _LISTS)
         # Gymnasium's two lists share one metadata dict between instances, so their attribute wins.
-        declared = vector.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
-        self._mode = AutoresetMode(getattr(vector.unwrapped, "autoreset_mode", declared))
+        declared = getattr(
+            vector.unwrapped, "autoreset_mode", vector.metadata.get("autoreset_mode")
+        )
+        self._mode, self._is_guess = (
+            AutoresetMode(declared or AutoresetMode.NEXT_STEP),
+            not declared,
+        )
         if type(vector) in _LISTS and self._mode == AutoresetMode.NEXT_STEP:
             self._mode = AutoresetMode.DISABLED  # they can reset single rows, and waste no step
         self._has_mask_method = False
-        self._overwritten_in_a_row = 0.0
+        self._overwritten_in_a_row, self._has_lacked_final_obs = 0.0, False
+        self._device: Any = None  # of a simulator that speaks tensors
+        _OPEN[id(_identity(vector))] = self
 
     def reset(self, seed_of: SeedOf) -> None:
         rows, inner = range(self.num_envs), self._vector.unwrapped
         seed = [seed_of(row) for row in rows] if self._is_list else seed_of(0)
         self._obs, self._info = obs, info = self._vector.reset(seed=seed)
+        first = tree.pick(obs, self.layouts.observations.fields[0].path)
+        self._device = first.device if hasattr(first, "detach") else None
+        if self._is_guess:
+            self._mode = self._mode if self._device is None else AutoresetMode.SAME_STEP
+            log.warning(f"The vector environment is taken to reset as {self._mode}. {_DECLARE}")
         if self.layouts.actions.options:
             is_given = MASK_NAME in info or (isinstance(obs, dict) and MASK_NAME in obs)
             self._has_mask_method = not is_given and (
@@ -57,28 +94,51 @@ class ForeignVector(Simulator):
         self._copy_latest(rows)
 
     def step(self, actions: Arrays, out: Step) -> None:
-        self._obs, rewards, out.terminated[:], out.truncated[:], self._info = self._vector.step(
-            self.layouts.actions.decode_batch(actions)
-        )
+        given = self.layouts.actions.decode_batch(actions)
+        given = given if self._device is None else _as_tensors(given, self._device)
+        self._obs, rewards, dead, cut, self._info = self._vector.step(given)
         if (rewards := as_array(rewards)).size != self.num_envs or rewards.dtype.kind not in "biuf":
             raise BadValue(f"the rewards are {rewards!r:.60}, not a number for each environment")
+        out.terminated[:], out.truncated[:] = as_array(dead), as_array(cut)
         out.rewards[:], ended = np.ravel(rewards), out.terminated | out.truncated
-        ended_rows = np.flatnonzero(ended).tolist() if self._mode == AutoresetMode.SAME_STEP else []
-        earlier = [self._row_bytes(row) for row in ended_rows]
+        if self._is_guess and (wrong := ~out.valid & (ended | (out.rewards != 0))).any():
+            problem = "the step after an ending was played, so it resets in the same step"
+            raise BadValue(problem, int(wrong.argmax()), _DECLARE)
+        rows = np.flatnonzero(ended) if self._mode == AutoresetMode.SAME_STEP else _NO_ROWS
+        earlier = [raw[rows] for raw in self.raw_obs]
         self._copy_latest(np.flatnonzero(~ended) if self.layouts.masked else ())
-        for row, before_step in zip(ended_rows, earlier, strict=True):
-            after_reset = self._row_bytes(row)
-            with _about(row):
-                self.layouts.observations.copy_raw(self._info["final_obs"][row], self.raw_obs, row)
-            if out.truncated[row] and before_step != after_reset:
-                self._watch_for_reuse(self._row_bytes(row) == after_reset)
+        if len(rows):
+            self._copy_final(rows, earlier, out.truncated[rows])
         for row in np.flatnonzero(out.valid).tolist() if self.info_keys else ():
             info = _row_of(self._last_info() if ended[row] else self._info, row)
             with _about(row):
                 out.info[row] = [api.info_number(info, key) for key in self.info_keys]
 
-    def _row_bytes(self, row: int) -> list[bytes]:
-        return [raw[row].tobytes() for raw in self.raw_obs]
+    def _copy_final(self, rows: np.ndarray, earlier: list[np.ndarray], cut: np.ndarray) -> None:
+        """Put back the last observations of the rows that have been reset."""
+        final = self._info.get("final_obs", self._info.get("final_observation"))
+        after_reset, observations = [raw[rows] for raw in self.raw_obs], self.layouts.observations
+        if final is None:
+            for raw, before_step in zip(self.raw_obs, earlier, strict=True):
+                raw[rows] = before_step
+            if cut.any() and not self._has_lacked_final_obs:
+                self._has_lacked_final_obs = True
+                log.warning(
+                    "The simulator gives no last observation of an episode that is cut short. As "
+                    "in rsl_rl, the one before it is bootstrapped from."
+                )
+            return
+        if isinstance(final, list) or getattr(final, "dtype", None) == np.dtype(object):
+            for row in rows.tolist():
+                with _about(row):
+                    observations.copy_raw(final[row], self.raw_obs, row)
+        else:
+            for field, raw in zip(observations.fields, self.raw_obs, strict=True):
+                raw[rows] = field.read(final, self.num_envs)[rows]
+        if self._overwritten_in_a_row >= 0:  # until one has shown that it is not
+            overwritten = _same_rows([raw[rows] for raw in self.raw_obs], after_reset)
+            for looks_so in overwritten[cut & ~_same_rows(earlier, after_reset)]:
+                self._watch_for_reuse(looks_so)
 
     def _watch_for_reuse(self, looks_overwritten: bool) -> None:
         """One final observation may equal the next first one by chance. Many in a row do not."""
@@ -137,7 +197,12 @@ class ForeignVector(Simulator):
         return list(getattr(self._vector.unwrapped, method)(name, *args, **kwargs) or ())
 
     def close(self) -> None:
-        pass
+        _OPEN.pop(id(_identity(self._vector)), None)
+
+
+def _same_rows(first: list[np.ndarray], second: list[np.ndarray]) -> np.ndarray:
+    pairs = zip(first, second, strict=True)
+    return np.hstack([(a == b).reshape(len(a), -1) for a, b in pairs]).all(axis=1)  # type: ignore[return-value]
 
 
 @contextlib.contextmanager
@@ -153,7 +218,7 @@ def _row_of(batch: dict[str, Any], row: int) -> dict[str, Any]:
     return {
         key: _row_of(value, row) if isinstance(value, dict) else value[row]
         for key, value in batch.items()
-        if not str(key).startswith("_")
-        and (isinstance(value, dict | list | tuple) or np.ndim(value))
+        if not str(key).startswith(("_", "final_obs"))
+        and (isinstance(value, dict | list | tuple) or getattr(value, "ndim", 0) > 0)
         and (f"_{key}" not in batch or batch[f"_{key}"][row])
     }

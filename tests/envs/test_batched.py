@@ -1,0 +1,123 @@
+"""Batched simulators, each in its own habits, on a toy whose true value is known.
+
+Every step pays 1 but an episode's first, and episodes are cut after 6 steps. So with gamma 0.8 any
+later state is worth 5, provided that the cut is bootstrapped and not from the next first state.
+"""
+
+import gymnasium as gym
+import numpy as np
+import pytest
+import torch
+from stable_baselines3.common.vec_env import DummyVecEnv
+
+import trueppo
+
+OBSERVED, ACTED = gym.spaces.Box(0, 1, (1,)), gym.spaces.Box(-1, 1, (2,))
+SETTINGS = {"seed": 1, "gamma": 0.8, "rollout_steps": 32, "steps": 25_000, "eval_episodes": 0}
+
+
+class Plain:
+    """As Isaac Lab: groups of tensors, which it changes in place."""
+
+    single_action_space, num_envs, final_key = ACTED, 16, None
+
+    def reset(self, *, seed=None, options=None):
+        self.time, self.state = torch.zeros(self.num_envs), torch.zeros(self.num_envs, 1)
+        return self.look(self.state), {}
+
+    def look(self, state):
+        return {"policy": state, "critic": state}
+
+    def step(self, actions):
+        assert isinstance(actions, torch.Tensor) and actions.shape == (self.num_envs, 2)
+        rewards = self.state[:, 0].clone()
+        cut = self.time.add_(1) == 6
+        info = {"log": {"mean": rewards.mean()}, self.final_key: self.look(self.state.fill_(1) + 0)}
+        self.state[cut], self.time[cut] = 0, 0
+        return self.look(self.state), rewards, torch.zeros_like(cut), cut, info
+
+
+class WithFinal(Plain):
+    final_key = "final_obs"
+
+
+class Tensors(Plain, gym.vector.VectorEnv):
+    """As ManiSkill."""
+
+    single_observation_space, final_key = OBSERVED, "final_observation"
+
+    def look(self, state):
+        return state
+
+
+class RslRl:
+    num_envs, num_actions = 16, 2
+
+    def __init__(self):
+        self.inner = Plain()
+        self.obs = self.inner.reset()[0]
+
+    def get_observations(self):
+        return self.obs
+
+    def step(self, actions):
+        self.obs, rewards, _, cut, _ = self.inner.step(actions)
+        return self.obs, rewards, cut.long(), {"time_outs": cut}
+
+
+class Single(gym.Env):
+    observation_space, action_space = OBSERVED, ACTED
+
+    def reset(self, *, seed=None, options=None):
+        self.time = 0
+        return np.zeros(1, np.float32), {}
+
+    def step(self, action):
+        self.time += 1
+        return np.ones(1, np.float32), float(self.time > 1), False, self.time == 6, {"fuel": 3}
+
+
+def sb3():
+    return DummyVecEnv([Single] * 16)
+
+
+@pytest.mark.parametrize("kind", [Plain, WithFinal, Tensors, RslRl, sb3])
+def test_each_kind_learns_the_true_value(kind, caplog):
+    with trueppo.Run(kind(), None) as run:
+        has_groups = run.config.critic_only_keys == ("critic",)
+        config = run.config.replace(**SETTINGS)
+    assert has_groups == (kind in (Plain, WithFinal, RslRl))
+    with trueppo.Run(kind(), config) as run:
+        episodes = [episode for iteration in run for episode in iteration.episodes]
+    assert {(e.score, e.length, e.terminated) for e in episodes} == {(5, 6, False)}
+    assert episodes[0].info == ({"fuel": 3} if kind is sb3 else {})
+    one = np.ones(1, np.float32)
+    value = run.agent.value({"policy": one, "critic": one} if has_groups else one)
+    assert value == pytest.approx(5, abs=0.15)
+    assert run.agent.act({"policy": one} if has_groups else one).shape == (2,)
+    assert caplog.text.count("no last observation") == (kind in (Plain, RslRl))
+
+
+def test_an_undeclared_reset_mode_is_never_guessed_in_silence(caplog):
+    class Undeclared(Tensors):
+        def reset(self, **options):
+            return super().reset()[0].numpy(), {}
+
+        def step(self, actions):
+            obs, rewards, *endings, _ = super().step(torch.tensor(actions))
+            return obs.numpy(), rewards + 1, *endings, {}
+
+    with pytest.raises(trueppo.Error, match="resets in the same step"):
+        trueppo.train(Undeclared(), **SETTINGS)
+    assert "autoreset_mode" in caplog.text
+
+
+def test_evaluating_cannot_disturb_training_and_defaults_follow_the_batch():
+    simulator = Plain()
+    simulator.num_envs = 2048
+    with trueppo.Run(simulator) as run:
+        assert (run.config.rollout_steps, run.config.iterations) == (16, 100)
+        with pytest.raises(trueppo.Error, match="A run is training in this"):
+            trueppo.evaluate(run.agent, episodes=2)
+        assert trueppo.evaluate(run.agent, Plain(), episodes=2).returns == [5, 5]
+    assert trueppo.evaluate(run.agent, episodes=2).returns == [5, 5]
