@@ -12,25 +12,26 @@ from torch import nn
 import trueppo
 
 
-class FarCorner(gym.Env):
-    observation_space = gym.spaces.Box(0, 20, (2,))
-    action_space = gym.spaces.Discrete(4)
+class Lock(gym.Env):
+    """Twelve right keys in a row open it. A wrong one sends the agent back to the start."""
+
+    observation_space, action_space = gym.spaces.Discrete(13), gym.spaces.Discrete(4)
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
-        self.place = np.zeros(2, np.float32)
-        return self.place, {}
+        self.depth = 0
+        return self.depth, {}
 
     def step(self, action):
-        self.place = np.clip(self.place + [(1, 0), (0, 1), (-1, 0), (0, -1)][action], 0, 20)
-        has_arrived = bool(self.place.min() == 20)
-        return self.place.astype(np.float32), float(has_arrived), has_arrived, False, {}
+        is_right = action == (2, 0, 3, 1, 1, 3, 0, 2, 3, 0, 1, 2)[self.depth]
+        self.depth = self.depth + 1 if is_right else 0
+        return self.depth, float(self.depth == 12), self.depth == 12, False, {}
 
 
 class Curiosity:
     def __init__(self):
-        self.teacher = nn.Sequential(nn.Linear(2, 64), nn.Tanh(), nn.Linear(64, 16))
-        self.student = nn.Sequential(nn.Linear(2, 64), nn.ReLU(), nn.Linear(64, 16))
+        self.teacher = nn.Sequential(nn.Linear(13, 64), nn.Tanh(), nn.Linear(64, 16))
+        self.student = nn.Sequential(nn.Linear(13, 64), nn.ReLU(), nn.Linear(64, 16))
         self.optimizer = torch.optim.Adam(self.student.parameters(), lr=1e-3)
 
     def __call__(self, rollout):
@@ -51,8 +52,8 @@ class Curiosity:
             member.load_state_dict(state[name])
 
 
-ENV = FarCorner
-SETTINGS = {"shape_rewards": Curiosity, "steps": 100_000, "max_episode_steps": 60}
+ENV = Lock
+SETTINGS = {"shape_rewards": Curiosity, "steps": 100_000, "max_episode_steps": 30}
 
 if __name__ == "__main__":
-    print(f"{trueppo.train(ENV, seed=1, **SETTINGS).evaluation.mean:.0%} of the episodes arrive")
+    print(f"{trueppo.train(ENV, seed=1, **SETTINGS).evaluation.mean:.0%} of the episodes open it")
