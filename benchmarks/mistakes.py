@@ -49,8 +49,8 @@ def run_test(number: str, change: tuple[str, str, str] | None) -> None:
                 old = getattr(module, key)
                 members = vars(new).items() if isinstance(new, type) else []
                 for target, source in [(old, new), *((vars(old)[k], v) for k, v in members)]:
-                    if inspect.isfunction(source) and not source.__closure__:
-                        target.__code__ = source.__code__
+                    if inspect.isfunction(source) and not inspect.unwrap(source).__closure__:
+                        inspect.unwrap(target).__code__ = inspect.unwrap(source).__code__
     words = [
         "tests/training/test_mistakes.py",
         "-k",

@@ -5,7 +5,6 @@ copy a fixed, random teacher, and its error is large where the agent has rarely 
 """
 
 import gymnasium as gym
-import numpy as np
 import torch
 from torch import nn
 

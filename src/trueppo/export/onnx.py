@@ -44,7 +44,7 @@ def write_onnx(agent: Agent, path: Path) -> str:
                 verbose=False,
             )
     except torch.onnx.OnnxExporterError as error:
-        cause = str(error.__cause__ or error).strip().splitlines()[0]
+        cause = (str(error.__cause__ or "").strip() or str(error)).splitlines()[0]
         raise ConfigError(
             f"PyTorch cannot export this network: {cause}. In an encoder of your own, use only "
             "tensor operations, and no branch on a tensor's value."
@@ -163,7 +163,7 @@ class AgentGraph(nn.Module):
                 values = torch.tensor(leaf.centre) + torch.tensor(leaf.scale) * values
             values = values.maximum(torch.tensor(leaf.low)).minimum(torch.tensor(leaf.high))
             values = values if space.dtype.kind == "f" else values.round()
-        return values.reshape(-1, *space.shape).to(torch.from_numpy(np.zeros(0, space.dtype)).dtype)
+        return values.reshape(-1, *space.shape).to(getattr(torch, space.dtype.name))
 
 
 def _encoded(field: Field, value: Tensor) -> Tensor:
