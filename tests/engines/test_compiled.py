@@ -76,7 +76,8 @@ def test_the_compiled_engine_matches_autograd(
     for t in range(6):
         obs, memory = {key: array[t] for key, array in rollout.obs.items()}, rollout.memory[t]
         for noise in (rollout.noise[t], None):
-            ours, theirs = (engine.act(obs, memory, noise) for engine in engines)
+            with engines[1].acting():
+                ours, theirs = (engine.act(obs, memory, noise) for engine in engines)
             for key in ours[0]:
                 np.testing.assert_allclose(ours[0][key], theirs[0][key], 1e-5, 1e-5)
             np.testing.assert_allclose(ours[1], theirs[1], atol=1e-5, rtol=1e-5)

@@ -22,7 +22,7 @@ class Engine(Protocol):
         """A scope in which libraries use this engine's threads."""
 
     def acting(self) -> contextlib.AbstractContextManager[object]:
-        """A scope in which weights do not change."""
+        """The scope of `act`, in which weights do not change."""
 
     def act(self, obs: Arrays, memory: np.ndarray, noise: np.ndarray | None) -> Decision:
         """An action for each row. Without noise it is the likeliest."""

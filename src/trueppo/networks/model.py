@@ -103,7 +103,8 @@ class Model:
         """An array, or dicts of them, on the network's device. On a CPU nothing is copied."""
         if isinstance(arrays, dict):
             return {key: self.tensors(array) for key, array in arrays.items()}
-        return torch.as_tensor(arrays, device=self.network.flat.device)
+        tensor, flat = torch.from_numpy(arrays), self.network.flat
+        return tensor if flat.is_cpu else tensor.to(flat.device)
 
     def state_dict(self) -> State:
         weights = self.network.state_dict()

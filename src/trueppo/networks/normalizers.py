@@ -7,7 +7,7 @@ import numpy as np
 
 from trueppo.envs.spaces.observations import VECTOR, Arrays, ObservationLayout
 from trueppo.errors import ConfigError
-from trueppo.system.jit import Array, entry, routine
+from trueppo.system.jit import Array, entry, kernel
 
 if TYPE_CHECKING:  # workers normalise too, and have no torch
     from trueppo.networks.layers import NetworkSpec
@@ -143,7 +143,7 @@ class RewardNormalizer:
         return np.asarray(np.clip(rewards / self.scale, -bound, bound))
 
 
-@routine
+@kernel
 def _add(moments: Array, column: int, value: float) -> None:
     """Welford's update, which stays exact when the mean dwarfs the spread."""
     moments[_COUNT, column] += 1
@@ -152,7 +152,7 @@ def _add(moments: Array, column: int, value: float) -> None:
     moments[_SQUARES, column] += deviation * (value - moments[_MEAN, column])
 
 
-@entry
+@kernel
 def _learn(
     moments: Array,
     active: Array,
@@ -193,7 +193,7 @@ def _add_offsets(samples: Array, valid: Array, first: Array, sums: Array, square
             squares[column] += offset * offset
 
 
-@entry
+@kernel
 def _learn_returns(
     moments: Array, rewards: Array, starts: Array, valid: Array, returns: Array, gamma: float
 ) -> None:

@@ -42,7 +42,8 @@ class Player(NamedTuple):
     ) -> tuple[Arrays, np.ndarray]:
         """Flat actions, sampled if there is a generator; and the next memory."""
         noise = None if random is None else draw_noise(random, self.model.actions, len(memory))
-        actions, _, _, memory = self.engine.act(self.model.normalized(obs), memory, noise)
+        with self.engine.acting():
+            actions, _, _, memory = self.engine.act(self.model.normalized(obs), memory, noise)
         return actions, memory
 
 

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from trueppo.envs.contract import VectorEnv
-from trueppo.envs.spaces.observations import Arrays
 from trueppo.envs.tape import Steps, Tape
 from trueppo.networks.normalizers import ObservationNormalizer as Inputs
 
@@ -22,7 +21,7 @@ def walk(
     """Fill the room, by acting on its noise. A `bound` actor stores its own steps."""
     step, tape, tails = envs.latest, Tape(envs.latest), []
 
-    def tail(obs: Arrays, rows: np.ndarray) -> "Tail":
+    def tail(obs: dict[str, np.ndarray], rows: np.ndarray) -> "Tail":
         normalized = inputs.normalized({key: obs[key][rows] for key in room.obs})
         return t * len(rows) + np.flatnonzero(rows), normalized, memory[rows]
 

@@ -30,10 +30,11 @@ class TorchEngine:
     def running(self) -> contextlib.AbstractContextManager[None]:
         return torch_threads(self._threads)
 
-    def acting(self) -> contextlib.AbstractContextManager[object]:
-        return torch.autocast("cpu", enabled=False)  # it keeps its bf16 weights until this ends
+    @contextlib.contextmanager
+    def acting(self) -> Iterator[None]:
+        with torch.no_grad(), torch.autocast("cpu", enabled=False):  # which keeps its bf16 weights
+            yield
 
-    @torch.no_grad()
     def act(self, obs: Arrays, memory: np.ndarray, noise: np.ndarray | None) -> Decision:
         forward = self._network(self._tensors(obs), self._tensors(memory), bf16=self._bf16)
         actions = forward.policy.sample(None if noise is None else self._tensors(noise))
