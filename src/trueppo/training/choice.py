@@ -98,9 +98,10 @@ def _device(config: Config, is_heavy: bool) -> str:
 
 def _compiled_obstacle(model: Model, config: Config, device: str) -> str | None:
     has_shape = model.actions.continuous and config.distribution != "gaussian"
+    of_settings = obstacle_in(config)
     obstacles = {
         "the observation has an image": model.observations.images,
-        obstacle_in(config): obstacle_in(config),
+        of_settings: of_settings,
         f"distribution is {config.distribution}": has_shape,
         f"device is {device}": device != "cpu",
     }

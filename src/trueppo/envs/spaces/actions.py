@@ -74,11 +74,8 @@ class ActionLayout:
             )
         self.edges = np.cumsum([0, *self.counts])
         self._nested = isinstance(space, spaces.Dict | spaces.Tuple)
-        # The two commonest spaces skip the general path, which costs as much as a cheap step.
+        # The commonest space skips the general path, which costs as much as a cheap step.
         self._plain_choice = space == spaces.Discrete(max(self.options, 1))
-        first = self.leaves[0]
-        self._plain_box = not self._nested and len(first.space.shape) == 1
-        self._rounds = first.space.dtype.kind != "f"
 
     def _set_range(self, leaf: ActionLeaf, scale_actions: bool) -> None:
         space, integer = leaf.space, leaf.space.dtype.kind != "f"
@@ -159,16 +156,6 @@ class ActionLayout:
         """One new action for each environment."""
         if self._plain_choice:
             return list(actions[DISCRETE].flat)
-        if self._plain_box and (leaf := self.leaves[0]).ranges is not None:
-            values = actions[CONTINUOUS]
-            _into_range(
-                values,
-                0,
-                leaf.ranges,
-                self._rounds,
-                out := np.empty(values.shape, leaf.space.dtype),
-            )
-            return [out[i] for i in range(len(out))]
         if not self._nested:
             return self._rows(self.leaves[0], actions)
         columns = [self._rows(leaf, actions) for leaf in self.leaves]

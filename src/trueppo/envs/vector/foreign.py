@@ -33,7 +33,7 @@ _OPEN: weakref.WeakValueDictionary[int, "ForeignVector"] = weakref.WeakValueDict
 
 
 def _identity(vector: Any) -> Any:
-    inner = getattr(vector, "simulator", vector) if isinstance(vector, Adapter) else vector
+    inner = vector.simulator if isinstance(vector, Adapter) else vector
     return getattr(inner, "unwrapped", inner)
 
 

@@ -108,14 +108,12 @@ def _of_one_place(files: list[Path], hints: Hints) -> list[Result]:
 
 def _of_best_log(files: list[Path], hints: Hints) -> list[Result]:
     named = {file.name.lower(): file for file in files}
-    unread: tables.NoHeader | None = None
     if progress := named.get("progress.csv"):
         try:
             return [readers.read_progress(progress)]
-        except tables.NoHeader as error:
+        except tables.NoHeader:
             if folder.read_info(progress.parent, anyones=True).get("format_version"):
                 raise
-            unread = error
     if of_episodes := [file for file in files if _is_monitor(file)]:
         return monitors.read_monitors(of_episodes, hints)
     for name, reader in _SUMMARIES.items():
@@ -126,7 +124,7 @@ def _of_best_log(files: list[Path], hints: Hints) -> list[Result]:
         return results
     if "evaluations.npz" in named:
         return [summaries.read_evaluations(named["evaluations.npz"], hints)]
-    if unread:
+    if progress:
         raise FileError(
             f"{progress} has no columns of steps and scores: neither global_step and mean_reward, "
             "nor those of Stable-Baselines3, Baselines or RLlib. Stable-Baselines3 logs scores "
