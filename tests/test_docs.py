@@ -7,6 +7,7 @@ import pytest
 ROOT = Path(__file__).parents[1]
 PRINTS = {
     "own_environment.py": "success rate 100%",
+    "batched_simulator.py": "(9[5-9]|100)% of the pucks",
     "own_parts.py": "with a score of [5-9]",
     "curiosity.py": "100% of the episodes",
     "lagrangian.py": r"heat 0\.2[0-4]",

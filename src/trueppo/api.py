@@ -8,13 +8,13 @@ from typing import Any
 
 from trueppo.config import Config
 from trueppo.diagnosis.training.live import Run
-from trueppo.envs.source import EnvLike, resolve
+from trueppo.envs.source import EnvLike
 from trueppo.errors import ConfigError
 from trueppo.experiments import plan
 from trueppo.experiments.study import Study, TrialState
 from trueppo.training.agent import Agent, read_agent
 from trueppo.training.evaluation import Evaluation, evaluate_agent
-from trueppo.training.start import agent_file, configured, read_start
+from trueppo.training.start import agent_file, configured, examined, read_start
 
 __all__ = ["Agent", "Run", "evaluate", "experiment", "load", "resume", "train"]
 PathLike = str | os.PathLike[str]
@@ -29,7 +29,7 @@ def train(
     **settings: Any,
 ) -> Run:
     """Train to the end, or to `stop_at`. Without `out`, nothing is written."""
-    source, start = resolve(env), read_start(init_from)
+    source, start = examined(env, settings), read_start(init_from)
     config = configured(source, preset, settings, start)
     return _to_its_end(Run(source, config, out, init_from=start))
 

@@ -69,7 +69,7 @@ def test_the_compiled_engine_matches_autograd(
         next(run)  # so that Adam has a past
         rollout = copy.deepcopy(next(run).rollout)
     model, flat = learner.model, learner.model.network.flat
-    engines = learner.engine, TorchEngine(model, 1, bf16=False)
+    engines = learner.engine, TorchEngine(model, 1, "fp32")
     optimizers = learner.optimizer, Optimizer(model.network, learner.optimizer.spec)
     optimizers[1].load_state_dict(learner.optimizer.state_dict())
 

@@ -108,7 +108,7 @@ def test_an_epoch_on_a_device_never_reads_a_value_back():
     with Run(Anything(IMAGE, MIXED, options=5), config) as run:
         learner, rollout = run._trainer.learner, copy.deepcopy(next(run).rollout)
     learner.model.network.place(torch.device("meta"))
-    engine = TorchEngine(learner.model, 1, bf16=False)
+    engine = TorchEngine(learner.model, 1, "fp32")
     optimizer = Optimizer(learner.model.network, learner.optimizer.spec)
     epoch = Epoch("both", np.arange(-1, 23), np.array([0, 12, 24]), 4, 1, 0.2, 0.015)
     queued = engine._queue(rollout, epoch, learner.objective, optimizer)

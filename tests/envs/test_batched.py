@@ -4,6 +4,8 @@ Every step pays 1 but an episode's first, and episodes are cut after 6 steps. So
 later state is worth 5, provided that the cut is bootstrapped and not from the next first state.
 """
 
+from pathlib import Path
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -11,6 +13,7 @@ import torch
 from stable_baselines3.common.vec_env import DummyVecEnv
 
 import trueppo
+from tests.support import rows
 
 OBSERVED, ACTED = gym.spaces.Box(0, 1, (1,)), gym.spaces.Box(-1, 1, (2,))
 SETTINGS = {"seed": 1, "gamma": 0.8, "rollout_steps": 32, "steps": 25_000, "eval_episodes": 0}
@@ -121,3 +124,50 @@ def test_evaluating_cannot_disturb_training_and_defaults_follow_the_batch():
             trueppo.evaluate(run.agent, episodes=2)
         assert trueppo.evaluate(run.agent, Plain(), episodes=2).returns == [5, 5]
     assert trueppo.evaluate(run.agent, episodes=2).returns == [5, 5]
+
+
+def test_a_class_is_built_by_name_and_can_be_evaluated_while_it_trains(tmp_path):
+    name = f"{Path(__file__).parents[2]}/examples/batched_simulator.py:Pucks"
+    options = {"env_kwargs": {"num_envs": 8, "device": "cpu"}, "rollout_steps": 32, "steps": 768}
+    trueppo.train(name, out=tmp_path, eval_every=256, stop_at=512, **options)
+    assert {row["length"] for row in rows(tmp_path / "episodes.csv")} == {"48"}
+    assert len(rows(tmp_path / "evaluations.csv")) == 2
+    assert trueppo.resume(tmp_path).evaluation.lengths == [48] * 10
+    result = trueppo.check(name, **options)
+    assert result["findings"] == [] and result["episodes"] > 10
+
+
+def test_a_factory_is_called_once_for_each_environment():
+    made = []
+    trueppo.train(lambda: made.append(None) or Single(), num_envs=3, steps=1, eval_episodes=0)
+    assert len(made) == 3
+
+
+class Twins(WithFinal):
+    def reset(self, *, seed=None, options=None):
+        super().reset()
+        self.state += (seed or 0) % 1000 / 1000
+        return self.look(self.state), {}
+
+
+class LateNan(WithFinal):
+    def step(self, actions):
+        obs, rewards, *rest = super().step(actions)
+        rewards[9] = torch.nan if self.time[9] == 3 else 0
+        return obs, rewards, *rest
+
+
+@pytest.mark.parametrize(
+    ("kind", "code", "words"),
+    [
+        (Plain, "no-final-obs", "the one before it"),
+        (Tensors, "reset-mode", "SameStep"),
+        (Twins, "identical-copies", "All 16 copies"),
+        (LateNan, "not-finite", "Environment 9, step 3"),
+    ],
+)
+def test_check_finds_the_faults_of_a_batch(kind, code, words, monkeypatch):
+    monkeypatch.setattr("trueppo.diagnosis.environment.random_play._MOST_STEPS", 200)
+    messages = {f["code"]: f["message"] for f in trueppo.check(kind())["findings"]}
+    assert words in messages[code]
+    assert code not in [finding["code"] for finding in trueppo.check(sb3())["findings"]]

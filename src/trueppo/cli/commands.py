@@ -1,5 +1,6 @@
 """One function for each command. Each imports what it needs, and returns the exit status."""
 
+import collections
 import contextlib
 import json
 import re
@@ -28,20 +29,19 @@ def presets(args: Namespace) -> int:
 
 
 def train(args: Namespace) -> int:
-    from trueppo.envs.source import resolve, resolve_stored
+    from trueppo.envs.source import resolve_stored
     from trueppo.runs.folder import claimed
-    from trueppo.training.start import configured, read_start
+    from trueppo.training.start import configured, examined, read_start
+    from trueppo.training.team import Team
 
     stored_env, settings = _recipe(args)
     if not (args.env or stored_env):
         raise ConfigError("Name an environment, as in `trueppo train CartPole-v1`.")
-    source = resolve(args.env) if args.env else resolve_stored(stored_env)
+    source, team = examined(args.env or resolve_stored(stored_env), settings), Team.launched()
     config = configured(source, args.preset, settings, start := read_start(args.init_from))
-    place = (
-        contextlib.nullcontext(args.out) if args.out else claimed(Path("runs"), source.short_name)
-    )
-    with place as out:
-        run = trueppo.Run(source, config, out, init_from=start)
+    place: Any = contextlib.nullcontext(args.out)
+    with claimed(Path("runs"), source.short_name) if team.leads and not args.out else place as out:
+        run = trueppo.Run(source, config, team.leaders(out), init_from=start)
     is_original = not args.config and (args.preset or source.preset) == "atari"
     return _train_to_end(run, is_original_atari=is_original and source.preset == "atari")
 
@@ -155,8 +155,13 @@ def _recipe(args: Namespace) -> tuple[str, dict[str, Any]]:
 def _train_to_end(run: "trueppo.Run", is_original_atari: bool = False) -> int:
     from trueppo.cli.progress import follow
     from trueppo.runs.folder import resume_command
+    from trueppo.training.team import Team
 
     assert run.path is not None
+    if not Team.launched().leads:
+        with run:
+            collections.deque(run, 0)
+        return 0
     try:
         follow(run, is_original_atari)
     except Error as error:

@@ -20,7 +20,7 @@ Code = str | Callable[..., Any]  # the user's own, or its name as file.py:name
 # The settings that take code, with the names of their built-in choices.
 PARTS: dict[str, tuple[str, ...]] = {
     **dict.fromkeys(("shape_rewards", "estimate_advantages", "policy_loss", "extra_loss"), ()),
-    "optimizer": ("adam",),
+    "optimizer": ("adam", "muon"),
     "encoder": ("auto", "mlp", "nature", "nature-small", "compact", "grid", "impala"),
     "memory": ("none", "lstm", "gru"),
 }
@@ -67,8 +67,8 @@ class Config:
     engine: Literal["auto", "torch", "compiled"] = _machine(
         "auto", "compiled runs MLPs on a CPU; torch runs anything."
     )
-    precision: Literal["auto", "fp32", "bf16"] = _machine(
-        "auto", "Of the encoder. auto is bf16 for images on a CPU that has it natively."
+    precision: Literal["auto", "fp32", "tf32", "bf16"] = _machine(
+        "auto", "auto is fp32, or bf16 for images on a CPU that has it natively. tf32 needs CUDA."
     )
     threads: int | Literal["auto"] = _machine("auto", "For the update.", least=1, most=1024)
     workers: int | Literal["auto"] = _machine(
@@ -89,10 +89,16 @@ class Config:
     critic_only_keys: tuple[str, ...] = _env((), "Observation keys hidden from the policy.")
     ignore_keys: tuple[str, ...] = _env((), "Observation keys hidden from the whole agent.")
     scale_actions: bool = _env(False, "The policy's -1 to 1 spans a Box's bounds.")
+    count_scale: Literal["linear", "log"] = _env(
+        "linear", "Of a wide integer Box action. With log, 1 to 10 is as far as 10 to 100."
+    )
     normalize_obs: bool = _env(False, "Standardise Box observations by running statistics.")
     unit_free: bool = _env(False, "Read and standardise observations so that no unit can matter.")
     obs_statistics: Literal["each_step", "each_rollout"] = _env(
         "each_step", "When they are updated. each_rollout lets workers collect on their own."
+    )
+    statistics_window: float = _env(
+        1.0, "The latest share of the run that normalisers describe.", above=0, least=0, most=1
     )
     subtract_background: bool = _env(
         False, "Show a large uint8 image as its difference from each pixel's usual value."
@@ -124,6 +130,7 @@ class Config:
     value_target: Literal["gae", "rewards_to_go"] = _rollout("gae", "What the critic is fitted to.")
 
     epochs: int = _update(4, "Passes over each rollout; usually 3 to 10.", least=1)
+    reshuffle: bool = _update(True, "Off keeps an iteration's first minibatches for every epoch.")
     minibatch_size: int | None = _update(None, "Steps a minibatch.", least=1)
     num_minibatches: int | None = _update(
         None, "Minibatches an epoch, in place of minibatch_size; 4 if neither is set.", least=1
@@ -134,6 +141,14 @@ class Config:
         None, "Gives the critic an optimiser of its own, run after the policy's.", least=0
     )
     value_epochs: int | None = _update(None, "Passes of that optimiser; off is `epochs`.", least=1)
+    kl_goal: float | None = _update(
+        None, "Steers the step size, so that updates have about this KL.", above=0
+    )
+    kl_steering: Literal["each_iteration", "each_minibatch"] = _update(
+        "each_iteration", "each_iteration steers the policy alone; each_minibatch is rsl_rl's rule."
+    )
+    muon_ratio: float = _update(3.0, "Muon's step size, over learning_rate.", least=0)
+    std_ratio: float = _update(1.0, "The step size of a Gaussian's std, over the rest's.", least=0)
     adam_epsilon: float = _update(1e-5, "Added to Adam's denominator.", above=0)
     adam_style: Literal["pytorch", "tensorflow"] = _update(
         "pytorch", "tensorflow adds epsilon before the bias correction."
@@ -148,6 +163,9 @@ class Config:
     value_coef: float = _update(0.5, "Weight on half the squared value error.", least=0)
     entropy_coef: float = _update(0.0, "Weight on the entropy bonus; usually 0 to 0.01.", least=0)
     max_grad_norm: float | None = _update(0.5, "Gradients are scaled down to this norm.", above=0)
+    grad_norm_of: Literal["both_networks", "each_network"] = _update(
+        "both_networks", "each_network bounds the policy's and the critic's gradients apart."
+    )
     target_kl: float | None = _update(None, "Ends an update whose KL passes it.", above=0)
     kl_stop: Literal["before_step", "after_epoch"] = _update(
         "before_step", "before_step stops at 1.5 x target_kl; after_epoch at target_kl."
@@ -166,7 +184,9 @@ class Config:
     estimate_advantages: Code | None = _part(None, "(rollout) -> (advantages, targets).")
     policy_loss: Code | None = _part(None, "(minibatch, outputs) -> a loss in place of PPO's.")
     extra_loss: Code | None = _part(None, "(minibatch, outputs) -> a loss to add, or named ones.")
-    optimizer: Literal["adam"] | Code = _part("adam", "adam, or (parameters) -> an optimiser.")
+    optimizer: Literal["adam", "muon"] | Code = _part(
+        "adam", "adam; muon, for hidden matrices with Adam on the rest; or (parameters) -> one."
+    )
     rollout_info_keys: tuple[str, ...] = _part((), "Numbers of each step's info, for rollout.info.")
 
     encoder: Code = _network("auto", f"{', '.join(PARTS['encoder'])}, or file.py:Name of a module.")
@@ -186,6 +206,7 @@ class Config:
     sequence_length: int = _network(16, "Steps that memory is trained through.", least=1)
     distribution: Literal["gaussian", "squashed", "beta"] = _network("gaussian", "Of Box actions.")
     log_std_init: float = _network(0.0, "A Gaussian's first log std.", least=-20, most=20)
+    std_parameter: Literal["log", "direct"] = _network("log", "Learn the std's log, or itself.")
 
     def __new__(cls, /, **settings: Any) -> Self:
         for name in settings.keys() - SETTINGS.keys():
@@ -235,6 +256,9 @@ class Config:
         for name in ("value_learning_rate", "critic_only_keys"):
             if self.shared_encoder and getattr(self, name) not in (None, ()):
                 raise ConfigError(f"{name} needs a separate critic. Set shared_encoder to false.")
+        is_exact = self.kl_goal is not None and self.kl_steering == "each_minibatch"
+        if is_exact and self.distribution == "beta":
+            raise ConfigError("kl_steering each_minibatch needs a Gaussian. Use each_iteration.")
         if self.eval_every is not None and self.eval_episodes == 0:
             raise ConfigError("eval_every is set, but eval_episodes is 0. Raise eval_episodes.")
         for name, built_in in PARTS.items():
@@ -256,6 +280,7 @@ OF_THE_WEIGHTS = (
     *("distribution", "scale_actions", "full_action_space", "frame_size", "frame_stack"),
     *("stack_padding", "image_layout", "critic_only_keys", "ignore_keys", "subtract_background"),
     *("layer_norm", "normalize_obs", "unit_free", "obs_clip", "normalize_reward"),
+    *("std_parameter", "count_scale"),
 )
 OF_THE_MACHINE = tuple(name for name, f in SETTINGS.items() if f.metadata["group"] == "machine")
 # What a run is made of. The others say where, how watchfully and with which seed it ran.

@@ -1,6 +1,7 @@
 """Probing an environment in a process of its own, so that a hang or a crash is a finding."""
 
 import collections
+import contextlib
 import functools
 import os
 import pickle
@@ -11,10 +12,12 @@ from typing import Any
 from trueppo.config import Config
 from trueppo.config.settings import PARTS, SETTINGS
 from trueppo.diagnosis.environment import atari_wrappers, repeatability
-from trueppo.diagnosis.environment.player import Broken, Player
+from trueppo.diagnosis.environment.batched import BatchedPlayer
+from trueppo.diagnosis.environment.player import Broken, Player, calling
 from trueppo.diagnosis.environment.random_play import RandomPlay
 from trueppo.diagnosis.findings import Finding, ranked, report
 from trueppo.envs.source import EnvLike, EnvSource, resolve
+from trueppo.envs.vector.foreign import is_in_use
 from trueppo.errors import ConfigError, Error
 from trueppo.system import machine
 from trueppo.system.children import Child
@@ -36,13 +39,13 @@ def check(env: EnvLike, *, preset: str | None = None, **settings: Any) -> dict[s
 
 
 def examine(source: EnvSource, config: Config) -> tuple[list[Finding], dict[str, Any]]:
-    if source.vector is not None:
-        raise ConfigError("A check needs one environment, not a vector. Give its id or a factory.")
+    if source.vector is not None and is_in_use(source.vector):
+        raise ConfigError("A run is training in this vector environment. Check another, or later.")
     heard: dict[str, list[Any]] = collections.defaultdict(list)
-    if os.name == "posix":
+    if os.name == "posix" and source.vector is None:
         for kind, value in _messages(source, config):
             heard[kind].append(value)
-    else:  # Windows has no child processes of ours, so a hang goes unnoticed there
+    else:  # No child process on Windows, or for a ready simulator. A hang goes unnoticed.
         probe(source, config, lambda kind, value: heard[kind].append(value))
     for error in heard["error"]:
         raise error
@@ -81,24 +84,35 @@ def _messages(source: EnvSource, config: Config) -> Iterator[tuple[str, Any]]:
 def probe(source: EnvSource, config: Config, send: Send) -> None:
     """What happens is told as it happens, in (kind, value) messages."""
     players: list[Player] = []
+    announce = functools.partial(send, "calling")
 
     def fresh() -> Player:
-        players.append(Player(source, config, lambda method: send("calling", method)))
+        players.append(Player(source, config, announce))
         return players[-1]
 
     def tell(findings: Any) -> None:
         for finding in findings:
             send("finding", finding)
 
-    # With num_envs 1 it may be a device, or a port, that cannot be opened twice.
-    may_copy = config.num_envs > 1 or source.spec is not None
-    try:
-        player = fresh()
-        first = repeatability.trace(player)
+    def play_at_random(player: Player | BatchedPlayer) -> None:
         play = RandomPlay(player, config)
         play.play(first_seed=0)
         send("facts", play.facts())
         tell(play.findings())
+
+    # With num_envs 1 it may be a device, or a port, that cannot be opened twice.
+    may_copy = config.num_envs > 1 or source.spec is not None
+    try:
+        with calling("__init__", announce):
+            source = source.examined(config.env_kwargs)
+        if source.vector is not None:
+            with contextlib.closing(BatchedPlayer(source, config, announce)) as copies:
+                play_at_random(copies)
+                tell(copies.findings())
+            return
+        player = fresh()
+        first = repeatability.trace(player)
+        play_at_random(player)
         tell(atari_wrappers.findings(player))
         tell(repeatability.findings(first, player, fresh if may_copy else None))
         for player in players:

@@ -1,18 +1,23 @@
 """The optimisers' state, laid out as the network's flat buffer.
 
-Each engine takes Adam's steps itself, and leaves those of the user's optimiser to `step_own`.
+Each engine takes Adam's steps itself. Those of the user's optimiser are left to `step_others`, and
+so are Muon's on torch.
 """
 
 import dataclasses
 import functools
 import inspect
+import itertools
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 from torch.optim.adam import adam
 
+from trueppo.engines import muon
 from trueppo.errors import ConfigError
 from trueppo.networks.actor_critic import ActorCritic
 from trueppo.ppo.parts import from_storable, to_storable
@@ -29,12 +34,15 @@ adam_step = functools.partial(adam, beta1=BETA1, beta2=BETA2, fused=True, **_PLA
 
 @dataclasses.dataclass(frozen=True)
 class OptimizerSpec:
-    optimizer: Any  # "adam", or the user's factory, already imported
+    optimizer: Any  # "adam", "muon", or the user's factory, already imported
     learning_rate: float
     value_learning_rate: float | None
     adam_epsilon: float
     adam_style: str
     max_grad_norm: float | None
+    grad_norm_of: str
+    muon_ratio: float
+    std_ratio: float
 
 
 class Optimizer:
@@ -50,6 +58,15 @@ class Optimizer:
         if spec.value_learning_rate is not None:
             self.spans = {"policy": slice(0, network.split), "value": slice(network.split, size)}
             self.rates = {"policy": spec.learning_rate, "value": spec.value_learning_rate}
+        # What steering by the KL has made of each tower's rate: a number, or a tensor of one.
+        self.paces: dict[str, Any] = {"policy": 1.0, "value": 1.0}
+        self.pool: Callable[[Tensor], None] | None = None  # sums a gradient over all processes
+        self._flat, self._split = network.flat, size if network.critic is None else network.split
+        hidden = network.hidden_matrices() if spec.optimizer == "muon" else []
+        self.matrices = [(int(p.storage_offset()), len(p), p[0].numel()) for p in hidden]
+        self.stretches = self._stretches(network)
+        self.clipped = {half: self._clipped(span) for half, span in self.spans.items()}
+        self.for_adam = {half: self._for_adam(half) for half in self.spans}
         self._pairs = list(zip(network.in_flat, self.gradient_views, strict=True))
         self.own: dict[Half, torch.optim.Optimizer] = {}
         for half, span in self.spans.items() if callable(spec.optimizer) else ():
@@ -59,8 +76,54 @@ class Optimizer:
             self.own[half] = own = _build(spec.optimizer, parameters, self.rates[half])
             self.rates[half] = float(own.param_groups[0].get("lr", math.nan))
 
-    def step_own(self, half: Half, rate_scale: float) -> None:
-        """A step on `gradient`, with the schedule applied to the optimiser's own rates."""
+    def _stretches(self, network: ActorCritic) -> np.ndarray:
+        """Rows of start, stop and ratio to the learning rate: all that Adam steps."""
+        ratios = {at: (at + rows * columns, 0.0) for at, rows, columns in self.matrices}
+        for std in (network.policy.log_std, network.policy.std):
+            if std is not None and self.spec.std_ratio != 1:
+                at = int(std.storage_offset())
+                ratios[at] = at + len(std), self.spec.std_ratio
+        stops = (stop for stop, _ in ratios.values())
+        edges = sorted({0, self._split, len(self._flat), *ratios, *stops})
+        rows = [(a, b, ratios[a][1] if a in ratios else 1) for a, b in itertools.pairwise(edges)]
+        return np.array([row for row in rows if row[2]], np.float64)
+
+    def _tower(self, offset: float) -> str:
+        return "policy" if offset < self._split else "value"
+
+    def _clipped(self, span: slice) -> list[Tensor]:
+        """The parts of the gradient whose norms are bounded."""
+        if self.spec.grad_norm_of == "each_network" and span.start < self._split < span.stop:
+            return [self.gradient[: self._split], self.gradient[self._split :]]
+        return [self.gradient[span]]
+
+    def _for_adam(self, half: Half) -> list[tuple[str, float, dict[str, Any]]]:
+        """Calls of `adam_step`: the tower whose pace it takes, its rate, and its tensors."""
+        buffers = {"params": self._flat, "grads": self.gradient}
+        buffers |= {"exp_avgs": self.moments[0], "exp_avg_sqs": self.moments[1]}
+        groups: dict[tuple[str, float], list[slice]] = {}
+        for start, stop, ratio in () if callable(self.spec.optimizer) else self.stretches.tolist():
+            if self.spans[half].start <= start < self.spans[half].stop:
+                key = self._tower(start), self.rates[half] * ratio
+                groups.setdefault(key, []).append(slice(int(start), int(stop)))
+        return [
+            (*key, {name: [buffer[span] for span in spans] for name, buffer in buffers.items()})
+            for key, spans in groups.items()
+        ]
+
+    def step_others(self, half: Half, rate_scale: float) -> None:
+        """What is not Adam's of a step on `gradient`."""
+        if self.own:
+            self._step_own(half, rate_scale * float(self.paces[half.replace("both", "policy")]))
+        for at, rows, columns in self.matrices:
+            if self.spans[half].start <= at < self.spans[half].stop:
+                buffers = self._flat, self.gradient, self.moments[0]
+                matrices: Any = (b[at : at + rows * columns].view(rows, columns) for b in buffers)
+                rate = self.rates[half] * self.spec.muon_ratio * rate_scale
+                muon.step(*matrices, rate=rate * self.paces[self._tower(at)])  # type: ignore[misc]
+
+    def _step_own(self, half: Half, rate_scale: float) -> None:
+        """The schedule is applied to the optimiser's own rates."""
         for parameter, gradient in self._pairs:
             parameter.grad = gradient
         groups = [group for group in self.own[half].param_groups if "lr" in group]
@@ -83,13 +146,15 @@ class Optimizer:
         return {
             "moments": np.array(self.moments.cpu().numpy()),
             "steps": dict(self.steps),
+            "paces": {tower: float(pace) for tower, pace in self.paces.items()},
             "own": to_storable(own, "The state_dict of optimizer"),
         }
 
     def load_state_dict(self, state: State) -> None:
         # An older checkpoint has no moments for the parameters of losses, which come first.
-        self.moments[:, -state["moments"].shape[1] :] = torch.tensor(state["moments"])
+        self.moments[:, -state["moments"].shape[1] :].copy_(torch.tensor(state["moments"]))
         self.steps = dict(state["steps"])
+        self.paces |= state.get("paces", {})
         for half, optimizer in self.own.items():
             optimizer.load_state_dict(from_storable(state["own"])[half])
 

@@ -10,13 +10,14 @@ from trueppo.envs.spaces.observations import Arrays
 from trueppo.ppo.objective import Objective
 from trueppo.ppo.rollout import Epoch, Rollout, Statistics
 
-# Actions, their logp, the values and the next memory. The values are None where the network has
-# no memory and one large batch afterwards is quicker.
+# Actions, their logp, the values and the next memory.
 Decision = tuple[Arrays, np.ndarray, np.ndarray | None, np.ndarray]
 
 
 class Engine(Protocol):
-    """Observations come normalised."""
+    """Observations come normalised. Arrays are answered with arrays, and tensors with tensors."""
+
+    defers_values: bool  # `act` gives none, since one large batch afterwards is quicker
 
     def running(self) -> contextlib.AbstractContextManager[object]:
         """A scope in which libraries use this engine's threads."""

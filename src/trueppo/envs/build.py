@@ -14,6 +14,7 @@ from trueppo.envs.vector.listed import EnvList
 from trueppo.envs.vector.replay import ReplayableBatch
 from trueppo.envs.vector.staffing import worker_count
 from trueppo.envs.vector.workers import WorkerEnvs
+from trueppo.errors import ConfigError
 
 
 def build_envs(
@@ -24,8 +25,14 @@ def build_envs(
     factory = functools.partial(source.make, settings, rendered)
     envs: VectorEnv
     if source.vector is not None:
+        if settings.env_kwargs and source.made_with is None:
+            raise ConfigError(
+                "env_kwargs cannot reach inside a ready vector environment. Give them where you "
+                "build it, or hand in its class."
+            )
         envs = Batch(ForeignVector(source.vector, settings), settings, seeds)
     elif workers := worker_count(source, settings):
+        source.drop_first_made()
         envs = WorkerEnvs(factory, settings, seeds, workers)
     else:
         simulator = EnvList(factory, settings, range(settings.num_envs))

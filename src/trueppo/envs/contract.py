@@ -9,6 +9,7 @@ import numpy as np
 
 from trueppo.envs.spaces.layouts import Layouts
 from trueppo.envs.spaces.observations import MASK, Arrays
+from trueppo.envs.tape import Tape
 from trueppo.errors import ConfigError
 from trueppo.system.storage import State
 
@@ -46,6 +47,17 @@ class Step:
         flags = [(name, "?") for name in ("terminated", "truncated", "valid", "finished", "died")]
         obs[MASK][:] = final_obs[MASK][:] = True
         return cls(obs, final_obs, zeros((rows,), np.dtype([*numbers, *flags], align=True)))
+
+    def cut_rows(self) -> Any:
+        """Those whose episode was cut short, and is bootstrapped from `final_obs`."""
+        return self.truncated.nonzero()[0] if self.endings else ()
+
+    def other_rows(self) -> Any:
+        return (~self.truncated).nonzero()[0]
+
+    def tape(self) -> "Tape":
+        """A record of the steps after this one."""
+        return Tape(self)
 
     def rows(self, start: int, stop: int) -> "Step":
         obs, final_obs = (

@@ -18,8 +18,10 @@ class EnvSettings(GameSettings):
     critic_only_keys: tuple[str, ...]
     ignore_keys: tuple[str, ...]
     scale_actions: bool
+    count_scale: str
     distribution: str
     num_envs: int
+    first_env: int  # its number in the whole run, where other processes step those before it
     rollout_steps: int
     workers: int | Literal["auto"]
     threads: int | Literal["auto"]

@@ -4,7 +4,7 @@ import copy
 import dataclasses
 import inspect
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import gymnasium as gym
@@ -34,7 +34,37 @@ class EnvSource:
     spec: EnvSpec | None = None
     factory: Callable[..., Any] | None = None
     instance: Any = dataclasses.field(default=None, compare=False)  # that the factory copies
-    vector: Any = None  # the user's own Gymnasium vector environment
+    vector: Any = None  # the user's batched simulator, as a Gymnasium vector environment
+    made_with: dict[str, Any] | None = None  # the arguments, once `examined` has called the factory
+    _first_made: list[Any] = dataclasses.field(default_factory=list, compare=False)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_first_made": []}
+
+    def examined(self, env_kwargs: Mapping[str, Any]) -> "EnvSource":
+        """Knowing what kind of environment its factory gives, which only a call can show.
+
+        What that call makes is not wasted: `make` hands it out first.
+        """
+        is_known = self.made_with is not None and (
+            self.vector is None or fingerprint(self.made_with) == fingerprint(dict(env_kwargs))
+        )
+        is_ready = self.instance is not None or (self.vector is not None and not self.factory)
+        if is_known or is_ready or self.game or self.spec:
+            return self
+        factory = self.factory or usercode.import_object(self.name)
+        if not callable(factory) or _is_single(factory):
+            return self
+        made = self._called(factory, dict(env_kwargs))
+        if (vector := as_vector(made)) is not None:
+            return dataclasses.replace(
+                self, factory=factory, vector=vector, made_with=dict(env_kwargs)
+            )
+        return dataclasses.replace(self, made_with=dict(env_kwargs), _first_made=[made])
+
+    def drop_first_made(self) -> None:
+        while self._first_made:
+            getattr(self._first_made.pop(), "close", lambda: None)()
 
     @property
     def entry_point(self) -> str:
@@ -52,6 +82,8 @@ class EnvSource:
             return fingerprint(
                 [self.spec.entry_point, self.spec.kwargs, self.spec.max_episode_steps]
             )
+        if self.vector is not None and self.factory:
+            return fingerprint(self.factory)
         if isinstance(self.vector, Adapter):
             return fingerprint(type(self.vector.simulator))
         if (made := self.instance or self.vector) is not None:
@@ -64,12 +96,7 @@ class EnvSource:
     ) -> gym.Env[Any, Any]:
         """`rendered` asks for RGB pictures, where the environment takes a `render_mode`."""
         kwargs = {**settings.env_kwargs, **extra}
-        for key, value in kwargs.items():
-            if isinstance(value, str) and value == usercode.LOST_ARGUMENT:
-                raise ConfigError(
-                    f"env_kwargs[{key!r}] was a Python object, which a file cannot hold. Hand "
-                    "in env_kwargs again."
-                )
+        _refuse_lost(kwargs)
         if self.game:
             if settings.env_kwargs:
                 raise ConfigError(
@@ -83,15 +110,23 @@ class EnvSource:
         factory = self.factory or usercode.import_object(self.name)
         if rendered and _misfit(factory, kwargs | drawing) is None:
             kwargs |= drawing
-        if misfit := _misfit(factory, kwargs):
-            raise ConfigError(f"Cannot call {self.name}: {misfit}. Correct env_kwargs.")
-        env = factory(**kwargs)
+        if self._first_made and fingerprint(kwargs) == fingerprint(self.made_with):
+            env = self._first_made.pop()
+        else:
+            self.drop_first_made()
+            env = self._called(factory, kwargs)
         if not isinstance(env, gym.Env):
             raise ConfigError(
                 f"Environment 0: {self.name} gave a {type(env).__name__}, not a gymnasium.Env. "
-                "Derive it from gymnasium.Env; hand in a vector environment itself, not a factory."
+                "Derive it from gymnasium.Env."
             )
         return env
+
+    def _called(self, factory: Callable[..., Any], kwargs: dict[str, Any]) -> Any:
+        _refuse_lost(kwargs)
+        if misfit := _misfit(factory, kwargs):
+            raise ConfigError(f"Cannot call {self.name}: {misfit}. Correct env_kwargs.")
+        return factory(**kwargs)
 
     def _make_registered(
         self, spec: EnvSpec, settings: EnvSettings, kwargs: dict[str, Any]
@@ -120,10 +155,8 @@ def resolve(env: EnvLike | EnvSource) -> EnvSource:
         return env
     if isinstance(env, str):
         return _resolve_name(env.strip())
-    if isinstance(env, gym.vector.VectorEnv):
-        return EnvSource(usercode.placeholder(env), type(env).__name__, vector=env)
-    if adapter := as_vector(env):
-        return EnvSource(usercode.placeholder(env), type(env).__name__, vector=adapter)
+    if (vector := as_vector(env)) is not None:
+        return EnvSource(usercode.placeholder(env), type(env).__name__, vector=vector)
     if isinstance(env, gym.Env):
         name = usercode.placeholder(env.unwrapped)
         if isinstance(env.unwrapped, gym.utils.EzPickle):
@@ -177,6 +210,22 @@ def _resolve_name(name: str) -> EnvSource:
         f"There is no environment {name!r}. {nearest} Name your own as path/to/file.py:Name or "
         "module:Id-v0."
     )
+
+
+def _is_single(factory: Any) -> bool:
+    """Whether it is surely the class of one environment. Isaac Lab's are `gym.Env`s too."""
+    if not (inspect.isclass(factory) and issubclass(factory, gym.Env)):
+        return False
+    return "num_envs" not in (*dir(factory), *inspect.signature(factory).parameters)
+
+
+def _refuse_lost(kwargs: Mapping[str, Any]) -> None:
+    for key, value in kwargs.items():
+        if isinstance(value, str) and value == usercode.LOST_ARGUMENT:
+            raise ConfigError(
+                f"env_kwargs[{key!r}] was a Python object, which a file cannot hold. Hand "
+                "in env_kwargs again."
+            )
 
 
 def _misfit(factory: Any, kwargs: dict[str, Any]) -> str | None:

@@ -1,12 +1,13 @@
 """A record of consecutive steps, and the episodes that ended in them."""
 
 import dataclasses
-from collections.abc import Mapping
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from trueppo.envs.contract import Step
+if TYPE_CHECKING:
+    from trueppo.envs.contract import Step
 
 Info = dict[str, float]
 
@@ -30,8 +31,31 @@ class Endings:
     score: np.ndarray
     length: np.ndarray
     terminated: np.ndarray
-    global_step: np.ndarray
+    time: np.ndarray  # the step of the tape
     info: dict[int, Info]  # by place in the columns, where there is any
+    played: np.ndarray  # [T]: how many rows were in play at each step of the tape
+    steps_before: int = 0  # of the run, before the tape
+
+    @property
+    def global_step(self) -> Any:
+        return self.steps_before + self.played.cumsum()[self.time]
+
+    @classmethod
+    def side_by_side(cls, parts: Sequence["Endings"], rows: int) -> "Endings":
+        """Of tapes that ran at the same time, each with so many rows."""
+        if len(parts) == 1:
+            return parts[0]
+        columns = [
+            (part.env_index + number * rows, part.score, part.length, part.terminated, part.time)
+            for number, part in enumerate(parts)
+        ]
+        env_index, score, length, died, time = map(np.concatenate, zip(*columns, strict=True))
+        order = time.argsort(kind="stable")
+        infos = [part.info.get(place) for part in parts for place in range(len(part.time))]
+        info = {place: numbers for place, old in enumerate(order) if (numbers := infos[old])}
+        played = np.sum([part.played for part in parts], axis=0)
+        ordered: Any = (column[order] for column in (env_index, score, length, died, time))
+        return cls(*ordered, info, played, parts[0].steps_before)  # type: ignore[call-arg]
 
     def episodes(self) -> list[Episode]:
         infos = (self.info.get(place, {}) for place in range(len(self.score)))
@@ -46,15 +70,27 @@ class Steps(NamedTuple):
 
     def endings(self, steps_before: int = 0) -> Endings:
         times, rows = places = self.outcomes["finished"].nonzero()
-        reached = steps_before + np.count_nonzero(self.outcomes["valid"], axis=1).cumsum()
+        played = np.count_nonzero(self.outcomes["valid"], axis=1)
         keys = zip(times.tolist(), rows.tolist(), strict=True) if self.final_info else ()
         info = {i: self.final_info[key] for i, key in enumerate(keys) if self.final_info.get(key)}
         scores, lengths, died = (self.outcomes[k][places] for k in ("scores", "lengths", "died"))
-        return Endings(rows, scores, lengths, died, reached[times], info)
+        return Endings(rows, scores, lengths, died, times, info, played, steps_before)
+
+    def fields(self, first_starts: np.ndarray, info_keys: Sequence[str]) -> dict[str, Any]:
+        """What a rollout takes from them."""
+        outcomes = self.outcomes
+        fields: Any = {k: outcomes[k].copy() for k in ("terminated", "truncated", "valid")}
+        ended = fields["terminated"] | fields["truncated"]
+        return {
+            **fields,
+            "starts": np.vstack([first_starts, ended[:-1]]),
+            "raw_rewards": outcomes["rewards"].copy(),
+            "info": {key: outcomes["info"][..., i] for i, key in enumerate(info_keys)},
+        }
 
 
 class Tape:
-    def __init__(self, latest: Step) -> None:
+    def __init__(self, latest: "Step") -> None:
         self._latest, self._bytes = latest, latest.outcome.view(np.uint8)
         self._first_valid, self._outcomes = latest.valid.copy(), list[bytes]()
         self._final_info: dict[tuple[int, int], Info] = {}

@@ -23,8 +23,12 @@ _AFTER_CTRL_C_S, _AS_AN_ORPHAN_S = 120.0, 10.0
 def run_locally(trials: list[Trial], out: Path, jobs: int | None) -> Iterator[set[str]]:
     """Yields the names of the running trials, several times a second."""
     threads = max(t.config.threads if isinstance(t.config.threads, int) else 1 for t in trials)
-    jobs = min(jobs or max(1, machine.cores() // threads), len(trials))
     waiting, gpus = list(trials), _gpus(trials)
+    # Each process on a GPU holds a context of hundreds of MB there, so only one slot gets each GPU.
+    # Further slots keep to the CPU; unless the trials demand a GPU, or the user has set `jobs`.
+    shares_gpus, demands_gpu = jobs is not None, any(t.config.device == "cuda" for t in trials)
+    jobs = jobs or (len(gpus) if gpus and demands_gpu else max(1, machine.cores() // threads))
+    jobs = min(jobs, len(trials))
     running: dict[int, tuple[Trial, Child]] = {}
     try:
         while waiting or running:
@@ -32,7 +36,8 @@ def run_locally(trials: list[Trial], out: Path, jobs: int | None) -> Iterator[se
                 if slot not in running and waiting:
                     variables = machine.share(max(1, machine.cores() // jobs))
                     if gpus:
-                        variables["CUDA_VISIBLE_DEVICES"] = gpus[slot % len(gpus)]
+                        has_one = shares_gpus or slot < len(gpus)
+                        variables["CUDA_VISIBLE_DEVICES"] = gpus[slot % len(gpus)] * has_one
                     trial = waiting.pop(0)
                     running[slot] = trial, _start(trial, out / trial.name, variables)
             yield {trial.name for trial, _ in running.values()}

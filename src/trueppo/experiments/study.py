@@ -16,6 +16,7 @@ from trueppo.experiments.local import run_locally
 from trueppo.experiments.on_ray import run_on_ray
 from trueppo.runs import folder
 from trueppo.training.start import read_start
+from trueppo.training.team import Team
 
 _TAIL_BYTES = 16_384
 
@@ -41,6 +42,8 @@ class Study:
         init_from: Any,
     ) -> None:
         self.path = Path(out).expanduser()
+        if Team.launched().size > 1:
+            raise ConfigError("An experiment starts its own processes. Run it without torchrun.")
         if self.path.is_file() or (self.path / folder.INFO).exists():
             raise ConfigError(f"{self.path} is a file or a single run. Give --out another folder.")
         self.trials = plan.plan(self.path, envs, trials, methods, preset, read_start(init_from))

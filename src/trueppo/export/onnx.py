@@ -8,14 +8,15 @@ import math
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from trueppo.envs.spaces.actions import DISCRETE, ActionLeaf
-from trueppo.envs.spaces.observations import VECTOR, Field
+from trueppo.envs.spaces.observations import VECTOR
 from trueppo.errors import ConfigError, require
+from trueppo.networks.coding import FieldEncoder, LeafDecoder
 from trueppo.networks.encoders import Tensors
 from trueppo.networks.model import Model
 from trueppo.system import storage
@@ -85,6 +86,9 @@ class AgentGraph(nn.Module):
         self.policy = copy.deepcopy(model.network.policy).cpu()
         fields = (field for field in self._layout.fields if not field.critic_only)
         self._fields = {field.name: field for field in fields}
+        self._in: Any = nn.ModuleList(map(FieldEncoder, self._fields.values()))
+        kind = model.actions.distribution
+        self._out = nn.ModuleList(LeafDecoder(leaf, kind) for leaf in model.actions.leaves)
         earlier = self._layout.stack - 1
         frames = [earlier * math.prod(field.frame_shape) for field in self._fields.values()]
         memory = 0 if self.actor.memory is None else self.actor.memory.width
@@ -106,7 +110,7 @@ class AgentGraph(nn.Module):
 
     def forward(self, *given: Tensor) -> tuple[Tensor, ...]:
         inputs = dict(zip(self.examples, given, strict=True))
-        frames = {name: _encoded(field, inputs[name]) for name, field in self._fields.items()}
+        frames = {encoder.field.name: encoder(inputs[encoder.field.name]) for encoder in self._in}
         state = inputs.get(self._state_name, given[0].new_zeros((given[0].shape[0], 0)))
         memory, *stack = state.split(self._widths, 1)  # type: ignore[no-untyped-call]
         if stack:
@@ -115,7 +119,7 @@ class AgentGraph(nn.Module):
         features, memory = self.actor(self._network_inputs(frames), memory, None, False)
         mask = inputs[MASK_INPUT].flatten(1) != 0 if self._model.masked else None
         actions = self.policy(features, mask).sample(None)
-        outputs = [self._decoded(leaf, actions) for leaf in self._model.actions.leaves]
+        outputs = [decoder(actions) for decoder in self._out]
         if sum(self._widths):
             outputs.append(torch.cat([memory, *stack] if self._widths[0] else stack, 1))
         return tuple(outputs)
@@ -147,33 +151,3 @@ class AgentGraph(nn.Module):
                 vector = ((vector.double() - mean) / std).minimum(bound).maximum(-bound).float()
             obs[VECTOR] = vector.float()
         return obs
-
-    def _decoded(self, leaf: ActionLeaf, actions: Tensors) -> Tensor:
-        """As `ActionLayout.decode`."""
-        values, space = actions[leaf.key][:, leaf.columns], leaf.space
-        if leaf.key == DISCRETE:
-            values = values + torch.tensor(leaf.first)
-        else:
-            if self.policy.kind == "squashed":
-                values = values.tanh()
-            elif self.policy.kind == "beta":
-                values = 2 * values - 1
-            values = values.double()
-            if leaf.scale is not None:
-                values = torch.tensor(leaf.centre) + torch.tensor(leaf.scale) * values
-            values = values.maximum(torch.tensor(leaf.low)).minimum(torch.tensor(leaf.high))
-            values = values if space.dtype.kind == "f" else values.round()
-        return values.reshape(-1, *space.shape).to(getattr(torch, space.dtype.name))
-
-
-def _encoded(field: Field, value: Tensor) -> Tensor:
-    """As `Field.encode`."""
-    if field.image_axes is not None:
-        value = value.float().permute(0, *(axis + 1 for axis in field.image_axes))
-    elif field.one_hot:
-        entries = np.repeat(np.arange(len(field.counts)), field.counts)
-        meanings = np.arange(len(entries)) - field.offsets[entries] + field.first[entries]
-        flat = value.long().reshape(-1, len(field.counts))
-        value = flat.index_select(1, torch.tensor(entries)) == torch.tensor(meanings)
-    value = value.double() if field.dtype == np.float64 else value.float()
-    return value.reshape(-1, *field.frame_shape)

@@ -10,10 +10,10 @@ from trueppo.maths.formulas import (
     clipped_objective,
     gae,
     normalize_advantages,
-    policy_loss,
     schedule,
     value_loss,
 )
+from trueppo.maths.losses import policy_loss
 from trueppo.maths.returns import explained_variance, rewards_to_go
 
 __all__ = [

@@ -1,10 +1,10 @@
 """The formulas of an update, in the order that it uses them."""
 
+from inspect import unwrap
 from typing import Any, Literal, TypeVar
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
 from trueppo.errors import ConfigError, ShapeError
@@ -31,14 +31,14 @@ def schedule(
 
 def gae(
     *,
-    rewards: NDArray[Any],
-    values: NDArray[Any],
-    next_values: NDArray[Any],
-    terminated: NDArray[Any],
-    truncated: NDArray[Any],
+    rewards: A,
+    values: A,
+    next_values: A,
+    terminated: A,
+    truncated: A,
     gamma: float,
     gae_lambda: float,
-) -> NDArray[np.float64]:
+) -> Any:
     """Generalised advantage estimates. All arrays are [T, N].
 
         delta[t] = rewards[t] + gamma * next_values[t] - values[t]
@@ -51,16 +51,17 @@ def gae(
     """
     endings = {"terminated": terminated, "truncated": truncated}
     check_shapes("T N", rewards=rewards, values=values, next_values=next_values, **endings)
-    future = np.where(terminated, 0, next_values).astype(np.float64)
-    decay = np.where(np.logical_or(terminated, truncated), 0.0, gamma * gae_lambda)
-    return sum_backwards(np.asarray(rewards) + gamma * future - np.asarray(values), decay)
+    xp = library(rewards)
+    future = xp.asarray(xp.where(terminated, 0, next_values), dtype=xp.float64)
+    decay = xp.where(xp.logical_or(terminated, truncated), 0, xp.full_like(future, gamma))
+    deltas = xp.asarray(rewards) + gamma * future - xp.asarray(values)
+    return (sum_backwards if xp is np else unwrap(sum_backwards))(deltas, decay * gae_lambda)
 
 
 @kernel
-def sum_backwards(terms: NDArray[np.float64], decay: NDArray[np.float64]) -> NDArray[np.float64]:
+def sum_backwards(terms: A, decay: A) -> A:
     for t in range(len(terms) - 2, -1, -1):
-        for n in range(terms.shape[1]):
-            terms[t, n] += decay[t, n] * terms[t + 1, n]
+        terms[t] = terms[t] + decay[t] * terms[t + 1]
     return terms
 
 
@@ -79,12 +80,7 @@ def normalize_advantages(*, advantages: A, epsilon: float = 1e-8, unbiased: bool
 
 
 def clipped_objective(
-    *,
-    logp: Tensor,
-    old_logp: Tensor,
-    advantages: Tensor,
-    clip: float,
-    dual_clip: float | None = None,
+    *, logp: Any, old_logp: Any, advantages: Any, clip: float, dual_clip: float | None = None
 ) -> Tensor:
     """PPO's objective for each sample, with r = exp(logp - old_logp):
 
@@ -100,23 +96,6 @@ def clipped_objective(
     if dual_clip is None:
         return objective
     return torch.where(advantages < 0, torch.maximum(objective, dual_clip * advantages), objective)
-
-
-def policy_loss(
-    *,
-    logp: Tensor,
-    old_logp: Tensor,
-    advantages: Tensor,
-    clip: float,
-    dual_clip: float | None = None,
-) -> Tensor:
-    """-mean(clipped_objective).
-
-    Source: Schulman et al. 2017, arXiv:1707.06347, equation 7.
-    """
-    return -clipped_objective(
-        logp=logp, old_logp=old_logp, advantages=advantages, clip=clip, dual_clip=dual_clip
-    ).mean()
 
 
 def value_loss(
@@ -175,6 +154,10 @@ def clip_fraction(*, logp: Any, old_logp: Any, clip: float) -> Any:
 
 def _expm1(x: Any) -> Any:
     return np.expm1(x) if isinstance(x, np.ndarray) else x.expm1()
+
+
+def library(array: Any) -> Any:
+    return torch if isinstance(array, Tensor) and not array.is_cpu else np
 
 
 def check_shapes(axes: str, **arrays: Any) -> None:

@@ -1,11 +1,12 @@
 """Discounted returns, and how well a critic foresees them."""
 
+from inspect import unwrap
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from trueppo.maths.formulas import check_shapes, sum_backwards
+from trueppo.maths.formulas import check_shapes, library, sum_backwards
 
 
 def rewards_to_go(
@@ -15,7 +16,7 @@ def rewards_to_go(
     terminated: NDArray[Any],
     truncated: NDArray[Any],
     gamma: float,
-) -> NDArray[np.float64]:
+) -> Any:
     """Discounted sums of the rewards to come. All arrays are [T, N].
 
         G[t] = rewards[t] + gamma * G[t + 1]
@@ -27,11 +28,18 @@ def rewards_to_go(
     check_shapes(
         "T N", rewards=rewards, next_values=next_values, terminated=terminated, truncated=truncated
     )
-    cut = np.logical_or(np.asarray(terminated), np.asarray(truncated))
+    xp = library(rewards)
+    dead = xp.asarray(terminated, dtype=xp.bool)
+    cut = dead | xp.asarray(truncated, dtype=xp.bool)
     cut[-1:] = True
-    future = np.where(cut & np.logical_not(np.asarray(terminated)), next_values, 0)
-    terms = np.asarray(rewards) + gamma * future.astype(np.float64)
-    return sum_backwards(terms, np.where(cut, 0.0, gamma))
+    future = xp.asarray(xp.where(cut & ~dead, next_values, 0), dtype=xp.float64)
+    decay = xp.where(cut, 0, xp.full_like(future, gamma))
+    return discounted_sums(xp.asarray(rewards) + gamma * future, decay)
+
+
+def discounted_sums(terms: Any, decay: Any) -> Any:
+    """S[t] = terms[t] + decay[t] * S[t + 1], in place. The kernel's source serves on a device."""
+    return (sum_backwards if library(terms) is np else unwrap(sum_backwards))(terms, decay)
 
 
 def explained_variance(*, values: Any, targets: Any) -> float:

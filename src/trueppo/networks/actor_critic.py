@@ -71,6 +71,9 @@ class ActorCritic(nn.Module):
         self.memory_width = self._tower_width * len(self.towers())
         # For good: dropout or batch statistics would move the ratio from 1 before any step.
         self.eval()
+        for module in self.modules():
+            if isinstance(module, nn.RNNBase):
+                _make_trainable_on_cuda(module)
         self.place(torch.device("cpu"))
 
     def towers(self) -> list[Tower]:
@@ -78,6 +81,16 @@ class ActorCritic(nn.Module):
 
     def trainable(self) -> list[nn.Parameter]:
         return [parameter for parameter in self.parameters() if parameter.requires_grad]
+
+    def hidden_matrices(self) -> list[Tensor]:
+        """The weights of dense and convolutional layers, but those that read the observation."""
+        hidden: list[Tensor] = []
+        for encoder in (tower.encoder for tower in self.towers()):
+            is_ours = isinstance(encoder, BuiltInEncoder)
+            branches: Any = [*encoder.images, encoder.mlp] if is_ours else [encoder]  # type: ignore[misc]
+            firsts = [_layers(branch)[:1] for branch in branches if branch is not None]
+            hidden += [layer.weight for layer in _layers(encoder) if [layer] not in firsts]
+        return [matrix for matrix in dict.fromkeys(hidden) if matrix in set(self.trainable())]
 
     def place(self, device: torch.device, of_losses: Sequence[nn.Parameter] = ()) -> None:
         """Move to `device`, and gather the parameters into one buffer there.
@@ -108,6 +121,11 @@ class ActorCritic(nn.Module):
         super().__setstate__(state)  # type: ignore[no-untyped-call]
         self.place(self.flat.device)
 
+    def act_only(self, obs: Tensors, memory: Tensor) -> Policy:
+        features, _ = self.actor(obs, memory[:, : self._tower_width], None, False)
+        policy: Policy = self.policy(features, obs.get(MASK))
+        return policy
+
     def forward(
         self, obs: Tensors, memory: Tensor, starts: Tensor | None = None, bf16: bool = False
     ) -> Forward:
@@ -119,6 +137,22 @@ class ActorCritic(nn.Module):
             state = torch.cat([state, other], 1) if self.memory_width else state
         policy = self.policy(features, obs.get(MASK))
         return Forward(policy, self.value(for_value).squeeze(1), state, features)
+
+
+def _layers(module: nn.Module) -> list[nn.Linear | nn.Conv2d]:
+    return [layer for layer in module.modules() if isinstance(layer, nn.Linear | nn.Conv2d)]
+
+
+def _make_trainable_on_cuda(layer: nn.RNNBase) -> None:
+    """cuDNN refuses a backward pass in evaluation mode. Without dropout the modes are the same."""
+    layer.dropout = 0.0
+    layer.train()
+    # It would move the weights out of our buffer, where the optimiser steps them.
+    layer.flatten_parameters = _leave_in_place  # type: ignore[method-assign]
+
+
+def _leave_in_place() -> None:
+    pass
 
 
 def _channels_last(piece: Tensor, shape: torch.Size) -> Tensor:

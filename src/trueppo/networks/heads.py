@@ -6,6 +6,8 @@ what its log-probability describes. Randomness comes in as `noise`, so engines h
 
 import itertools
 import math
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -20,6 +22,7 @@ MASKED_LOGIT = -1e9  # not minus infinity, whose product with a probability of 0
 HALF_LOG_TAU = 0.5 * math.log(math.tau)
 _BETA_MARGIN = 1e-6  # keeps a sample off the ends, where its log is infinite
 _QUADRATURE_POINTS = 16
+_SMALLEST_STD = 1e-6
 
 
 def draw_noise(random: np.random.Generator, layout: ActionLayout, *rows: int) -> np.ndarray:
@@ -45,10 +48,15 @@ class PolicyHead(nn.Module):
         self.linear = initialized(nn.Linear(inputs, outputs), spec, gain=0.01)
         has_std = layout.continuous and not is_beta
         log_std = torch.full((layout.continuous,), spec.log_std_init)
-        self.log_std = nn.Parameter(log_std) if has_std else None
+        is_direct = spec.std_parameter == "direct"
+        self.log_std = nn.Parameter(log_std) if has_std and not is_direct else None
+        self.std = nn.Parameter(log_std.exp()) if has_std and is_direct else None
         nodes, weights = np.polynomial.hermite_e.hermegauss(_QUADRATURE_POINTS)
         for name, values in (("nodes", nodes), ("node_weights", weights / weights.sum())):
             self.register_buffer(name, torch.tensor(values, dtype=torch.float32), persistent=False)
+
+    def current_log_std(self) -> Tensor | None:
+        return self.log_std if self.std is None else self.std.clamp(min=_SMALLEST_STD).log()
 
     def forward(self, features: Tensor, mask: Tensor | None) -> "Policy":
         return Policy(self, self.linear(features), mask)
@@ -64,7 +72,7 @@ class Policy:
             self.logits = torch.where(mask, self.logits, MASKED_LOGIT)
         self._choices = head.choices
         self._logps = [self.logits[:, choice].log_softmax(1) for choice in self._choices]
-        self.mean = rest
+        self.mean, self._log_std = rest, head.current_log_std()
         self._is_beta = head.kind == "beta" and head.layout.continuous > 0
         if self._is_beta:  # above 1, so that the density has one peak (Chou et al. 2017)
             self._alpha, self._beta = (1 + functional.softplus(rest)).chunk(2, 1)
@@ -77,8 +85,8 @@ class Policy:
             scores, normal = scores + noise[:, : self._options], noise[:, self._options :]
             if self._is_beta:
                 continuous = self._beta_quantiles(normal)
-            elif self._head.log_std is not None:
-                continuous = continuous + self._head.log_std.exp() * normal
+            elif self._log_std is not None:
+                continuous = continuous + self._log_std.exp() * normal
         choices = [scores[:, choice].argmax(1) for choice in self._choices]
         discrete = torch.stack(choices, 1) if choices else scores.long()
         return {DISCRETE: discrete, CONTINUOUS: continuous}
@@ -96,7 +104,7 @@ class Policy:
         terms = [logps.gather(1, chosen[:, i : i + 1]) for i, logps in enumerate(self._logps)]
         if self._is_beta:
             terms.append(self._beta_distribution().log_prob(x))  # type: ignore[no-untyped-call]
-        elif (log_std := self._head.log_std) is not None:
+        elif (log_std := self._log_std) is not None:
             terms.append(-0.5 * ((x - self.mean) / log_std.exp()).square() - log_std - HALF_LOG_TAU)
         return _row_sums(terms)
 
@@ -105,7 +113,7 @@ class Policy:
         terms = [-logps.exp() * logps for logps in self._logps]
         if self._is_beta:
             terms.append(self._beta_distribution().entropy())  # type: ignore[no-untyped-call]
-        elif (log_std := self._head.log_std) is not None:
+        elif (log_std := self._log_std) is not None:
             terms.append((log_std + 0.5 + HALF_LOG_TAU).expand_as(self.mean))
             if self._head.kind == "squashed":  # E[log(1 - tanh(x)^2)], by Gauss-Hermite quadrature
                 x = self.mean.unsqueeze(2) + log_std.exp().unsqueeze(1) * self._head.nodes
@@ -115,6 +123,19 @@ class Policy:
 
     def _beta_distribution(self) -> torch.distributions.Beta:
         return torch.distributions.Beta(self._alpha, self._beta, validate_args=False)
+
+
+def exact_kl(old: Tensor, new: Tensor, head: PolicyHead, log_stds: Sequence[Any]) -> Tensor:
+    """KL(old || new) of each row [B], from logits and means side by side, and the two log stds."""
+    terms = []
+    for choice in head.choices:
+        before, after = old[:, choice].log_softmax(1), new[:, choice].log_softmax(1)
+        terms.append(before.exp() * (before - after))
+    if head.layout.continuous:
+        narrowing = 2 * (log_stds[0] - log_stds[1])
+        shift = (old - new)[:, head.layout.options :] / log_stds[1].exp()
+        terms.append(0.5 * (narrowing.exp() + shift.square() - 1 - narrowing))
+    return _row_sums(terms)
 
 
 def _row_sums(terms: list[Tensor]) -> Tensor:

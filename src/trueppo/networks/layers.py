@@ -23,9 +23,11 @@ class NetworkSpec:
     weight_init: str
     shared_encoder: bool
     log_std_init: float
+    std_parameter: str
     normalize_obs: bool
     unit_free: bool
     obs_statistics: str
+    statistics_window: float
     obs_clip: float | None
     subtract_background: bool
     sign_rewards: bool
@@ -72,8 +74,9 @@ def mlp(inputs: int, spec: NetworkSpec) -> nn.Sequential:
 
 
 def finite_or_named(setting: str, output: Tensor) -> Tensor:
-    """What the user's module gave. It is checked while acting, which waits for it anyway."""
-    if not (torch.is_grad_enabled() or torch.compiler.is_compiling() or output.isfinite().all()):
+    """What the user's module gave. It is checked while acting, unless that would stall a GPU."""
+    is_checked = output.is_cpu and not (torch.is_grad_enabled() or torch.compiler.is_compiling())
+    if is_checked and not output.isfinite().all():
         raise RunError(
             f"Your {setting} returned NaN or infinity. Look for a log or a division of 0."
         )

@@ -11,8 +11,9 @@ from trueppo.envs.spaces.layouts import Layouts
 from trueppo.envs.spaces.observations import SMALLEST_PHOTOGRAPH, Arrays
 from trueppo.networks.actor_critic import ActorCritic
 from trueppo.networks.layers import NetworkSpec
-from trueppo.networks.normalizers import ObservationNormalizer, RewardNormalizer
+from trueppo.networks.normalizers import ObservationNormalizer, RewardNormalizer, lighten
 from trueppo.networks.pixels import Pixels
+from trueppo.system.arrays import on_host
 from trueppo.system.storage import State
 
 _MODE_DEPENDENT = ("Dropout", "BatchNorm")
@@ -27,6 +28,19 @@ def torch_threads(count: int) -> Iterator[None]:
         yield
     finally:
         torch.set_num_threads(before)
+
+
+@contextlib.contextmanager
+def cuda_arithmetic(allow_tf32: bool) -> Iterator[None]:
+    """Convolutions that repeat. Left alone, PyTorch picks them by a race, and uses TF32 in them."""
+    cudnn, matmul = torch.backends.cudnn, torch.backends.cuda.matmul
+    before = cudnn.deterministic, cudnn.benchmark, cudnn.allow_tf32, matmul.allow_tf32
+    cudnn.deterministic, cudnn.benchmark = True, False
+    cudnn.allow_tf32 = matmul.allow_tf32 = allow_tf32
+    try:
+        yield
+    finally:
+        cudnn.deterministic, cudnn.benchmark, cudnn.allow_tf32, matmul.allow_tf32 = before
 
 
 @contextlib.contextmanager
@@ -67,6 +81,12 @@ class Model:
             )
         return notes
 
+    @contextlib.contextmanager
+    def computing(self, threads: int, precision: str) -> Iterator[None]:
+        on_gpu = cuda_arithmetic(precision == "tf32") if self.network.flat.is_cuda else None
+        with torch_threads(threads), on_gpu or contextlib.nullcontext():
+            yield
+
     def pixels(self) -> list[tuple[str, Pixels]]:
         return [pair for t in self.network.towers() for pair in t.encoder.pixels().items()]
 
@@ -82,15 +102,19 @@ class Model:
             if pixels.subtracts and not is_same_env:
                 pixels.is_settled.fill_(False)
 
-    def learn_inputs(self, stored: Arrays, raw: np.ndarray, valid: np.ndarray) -> None:
-        """Update the statistics that held still during a rollout, whose arrays are [T, N, ...]."""
-        if self.obs_normalizer.holds_still:
-            vectors = raw.reshape(valid.size, raw.shape[2])
-            self.obs_normalizer.learn_all(vectors, valid.ravel(), self.is_inherited)
+    def learn_inputs(self, inputs: Any, stored: Arrays, raw: np.ndarray, valid: np.ndarray) -> None:
+        """Update the statistics after a rollout [T, N, ...], which `inputs` has observed."""
+        inputs.learn_all(raw.reshape(valid.size, raw.shape[2]), valid.ravel(), self.is_inherited)
         for key, pixels in self.pixels():
             pixels.learn(stored[key].reshape(-1, *stored[key].shape[2:]), self.is_inherited)
         self.is_inherited = False
         self.obs_normalizer.holds_still = self.spec.obs_statistics == "each_rollout"
+
+    def forget(self, steps: int) -> None:
+        """After so many new samples. A first policy may stray far from where a good one stays."""
+        if (window := self.spec.statistics_window) < 1:
+            for normalizer in (self.obs_normalizer, self.reward_normalizer):
+                lighten(normalizer.moments, (1 - window) * steps)
 
     def normalized(self, obs: Arrays) -> Arrays:
         """What the network reads, without adding to the statistics."""
@@ -103,8 +127,13 @@ class Model:
         """An array, or dicts of them, on the network's device. On a CPU nothing is copied."""
         if isinstance(arrays, dict):
             return {key: self.tensors(array) for key, array in arrays.items()}
-        tensor, flat = torch.from_numpy(arrays), self.network.flat
-        return tensor if flat.is_cpu else tensor.to(flat.device)
+        tensor = torch.from_numpy(arrays) if isinstance(arrays, np.ndarray) else arrays
+        return tensor if self.network.flat.is_cpu else tensor.to(self.network.flat.device)
+
+    @staticmethod
+    def answer(question: Any, tensors: Any) -> Any:
+        """Whoever asks in arrays is answered in arrays. Tensors stay on their device."""
+        return on_host(tensors) if isinstance(question, np.ndarray) else tensors
 
     def state_dict(self) -> State:
         weights = self.network.state_dict()

@@ -1,12 +1,14 @@
 """Running statistics that make an agent indifferent to its environment's units."""
 
 import math
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from trueppo.envs.spaces.observations import VECTOR, Arrays, ObservationLayout
 from trueppo.errors import ConfigError
+from trueppo.system.arrays import library
 from trueppo.system.jit import Array, entry, kernel
 
 if TYPE_CHECKING:  # workers normalise too, and have no torch
@@ -21,9 +23,10 @@ _INHERITED_WEIGHT = 10_000  # samples, at most, that another task's statistics c
 def merged(old: Array, new: Array) -> Array:
     """The moments [3, columns] of two sets of samples together (Chan et al. 1979)."""
     count, gap = old[_COUNT] + new[_COUNT], new[_MEAN] - old[_MEAN]
-    share = new[_COUNT] / np.maximum(count, 1)
+    share = new[_COUNT] / count.clip(min=1)
     squares = old[_SQUARES] + new[_SQUARES] + gap * gap * old[_COUNT] * share
-    return np.array([count, old[_MEAN] + gap * share, squares])
+    moments: Array = library(old).stack([count, old[_MEAN] + gap * share, squares])
+    return moments
 
 
 def adapted(old: Array, new: Array, narrowest: float) -> Array:
@@ -37,6 +40,12 @@ def adapted(old: Array, new: Array, narrowest: float) -> Array:
     fits = ~(strays | ((variance > 0) & (variance < narrowest**2 * old_variance)))
     weight = fits * np.minimum(1, _INHERITED_WEIGHT / np.maximum(old[_COUNT], 1))
     return np.array([old[_COUNT] * weight, old[_MEAN] * fits, old[_SQUARES] * weight])
+
+
+def lighten(moments: Array, samples: float) -> None:
+    """Keep the means and variances, and let them count for so many samples fewer."""
+    count = moments[_COUNT]
+    moments[[_COUNT, _SQUARES]] *= np.where(count > samples, 1 - samples / count.clip(min=1), 1)
 
 
 class ObservationNormalizer:
@@ -84,12 +93,15 @@ class ObservationNormalizer:
         return out
 
     def learn_all(self, vectors: Array, valid: Array, is_inherited: bool) -> None:
-        """Add a whole rollout [B, width] at once."""
-        if self.is_active and valid.any():
-            new = moments_of(vectors, valid) * self.active
-            # A trained agent's inputs may well be ten times narrower than all that it has seen.
-            old = adapted(self.moments, new, narrowest=0.01) if is_inherited else self.moments
-            self.moments[...] = merged(old, new)
+        """After a rollout [B, width]: add it at once, if the statistics held still during it."""
+        if self.holds_still and self.is_active and valid.any():
+            self.take_in(moments_of(vectors, valid), is_inherited)
+
+    def take_in(self, new: Array, is_inherited: bool) -> None:
+        new = new * self.active
+        # A trained agent's inputs may well be ten times narrower than all that it has seen.
+        old = adapted(self.moments, new, narrowest=0.01) if is_inherited else self.moments
+        self.moments[...] = merged(old, new)
 
     def convert_from(self, unit_free: bool) -> None:
         """Make moments that were kept under this `unit_free` give the same inputs here."""
@@ -101,11 +113,12 @@ class ObservationNormalizer:
             )
         squares[:] = np.maximum(converted, 0)
 
-    def mean_and_std(self) -> tuple[Array, Array]:
+    def mean_and_std(self, moments: Array | None = None) -> tuple[Array, Array]:
         """A column that has never varied has an infinite std, and so reads as 0."""
-        count, mean, squares = self.moments
-        std = np.sqrt(squares / np.maximum(count, 1) + self.epsilon)
-        return mean, np.where(count > 0, np.where(std > 0, std, np.inf), 1)
+        count, mean, squares = self.moments if moments is None else moments
+        xp = library(mean)
+        std = xp.sqrt(squares / count.clip(min=1) + self.epsilon)
+        return mean, xp.where(count > 0, xp.where(std > 0, std, math.inf), 1)
 
 
 class RewardNormalizer:
@@ -119,6 +132,7 @@ class RewardNormalizer:
         self._spec = spec
         self.moments = np.zeros((3, 1))  # of the discounted return
         self.is_inherited = False  # they describe another task, until this one has paid a reward
+        self.count_returns: Callable[..., None] = _learn_returns  # `pooled` has another way
 
     @property
     def scale(self) -> float:
@@ -130,17 +144,18 @@ class RewardNormalizer:
         """`returns` [N] are those of the open episodes, and are updated. The rest are [T, N]."""
         spec = self._spec
         if spec.sign_rewards:
-            rewards = np.sign(rewards)
+            rewards = library(rewards).sign(rewards)
         if not spec.normalize_reward:
             return rewards
-        if self.is_inherited and rewards.any():
-            _learn_returns(
-                new := np.zeros((3, 1)), rewards, starts, valid, returns.copy(), spec.gamma
-            )
-            self.moments[...], self.is_inherited = adapted(self.moments, new, narrowest=0.1), False
-        _learn_returns(self.moments, rewards, starts, valid, returns, spec.gamma)
+        if self.is_inherited:
+            new = np.zeros((3, 1))
+            self.count_returns(new, rewards, starts, valid, returns + 0, spec.gamma)
+            if new[_MEAN:].any():
+                self.moments[...], self.is_inherited = adapted(self.moments, new, 0.1), False
+        self.count_returns(self.moments, rewards, starts, valid, returns, spec.gamma)
         bound = spec.reward_clip or math.inf
-        return np.asarray(np.clip(rewards / self.scale, -bound, bound))
+        scaled: Array = (rewards / self.scale).clip(-bound, bound)
+        return scaled
 
 
 @kernel

@@ -10,6 +10,7 @@ import numpy as np
 
 from trueppo import maths
 from trueppo.envs.spaces.observations import Arrays
+from trueppo.maths.formulas import library
 from trueppo.networks.normalizers import RewardNormalizer
 from trueppo.ppo.objective import standardized
 from trueppo.ppo.parts import Parts
@@ -27,6 +28,7 @@ class Algorithm:
     shuffler: np.random.Generator
     values: Callable[[Arrays, np.ndarray], np.ndarray]  # the engine's
     run_epoch: Callable[[Rollout, Epoch], tuple[Statistics, bool]]  # the engine's `update`
+    everyones: Callable[[np.ndarray], np.ndarray]  # `valid`, with other processes' columns too
 
     def learn(self, rollout: Rollout, iteration: int) -> tuple[Rollout, list[Update]]:
         rollout = self._with_values(rollout, rollout.values)
@@ -43,15 +45,17 @@ class Algorithm:
     def _with_values(self, rollout: Rollout, values: np.ndarray) -> Rollout:
         """Adds the value of what each step led to: its own episode's, never the next one's."""
         samples, observations, memories = zip(*rollout.tails, strict=True)
-        obs = {key: np.concatenate([tail[key] for tail in observations]) for key in rollout.obs}
-        next_values = np.roll(values, -1, axis=0)
-        next_values.flat[np.concatenate(samples)] = self.values(obs, np.concatenate(memories))
+        xp, next_values = library(values), library(values).zeros_like(values)
+        obs = {key: xp.concatenate([tail[key] for tail in observations]) for key in rollout.obs}
+        of_tails = self.values(obs, xp.concatenate(memories))
+        next_values.reshape(-1)[xp.concatenate(samples)] = of_tails
+        next_values[:-1] = xp.where(rollout.truncated[:-1], next_values[:-1], values[1:])
         next_values[rollout.terminated] = 0
         return replace(rollout, values=values, next_values=next_values)
 
-    def _estimate(self, rollout: Rollout) -> np.ndarray:
+    def _estimate(self, rollout: Rollout) -> Any:
         """The advantages, the same as the loss takes them, and the critic's targets."""
-        spec, cut = self.spec, rollout.truncated
+        spec, cut, xp = self.spec, rollout.truncated, library(rollout.values)
         dead = rollout.terminated if spec.bootstrap_time_limit else rollout.terminated | cut
         steps: dict[str, Any] = {"rewards": rollout.rewards, "next_values": rollout.next_values}
         steps |= {"terminated": dead, "truncated": cut}
@@ -63,10 +67,10 @@ class Algorithm:
             targets = advantages + rollout.values
             if spec.value_target == "rewards_to_go":
                 targets = maths.rewards_to_go(**steps, gamma=spec.gamma)
-        for_loss = advantages.copy()
+        for_loss = advantages + 0
         if spec.normalize_advantages == "batch":
             for_loss[rollout.valid] = standardized(advantages[rollout.valid], spec)
-        return np.array([advantages, for_loss, targets], np.float32)
+        return xp.asarray(xp.stack([advantages, for_loss, targets]), dtype=xp.float32)
 
     def _optimize(
         self, rollout: Rollout, estimate: np.ndarray, half: Half, iteration: int
@@ -78,7 +82,7 @@ class Algorithm:
         target_kl = math.inf if half == "value" else spec.target_kl or math.inf
         kl_limit = _KL_SLACK * target_kl if spec.kl_stop == "before_step" else math.inf
         epochs = spec.value_epochs or 0 if half == "value" else spec.epochs
-        sequences, bounds = _minibatches(rollout.valid, spec)
+        sequences, bounds = _minibatches(self.everyones(rollout.valid), spec)
         statistics, stopped = Statistics(), False
         samples = replace(rollout, advantages=estimate[1], targets=estimate[2])
         for number in range(epochs if len(sequences) else 0):
@@ -86,7 +90,8 @@ class Algorithm:
                 values = self.values(rollout.obs, rollout.memory)
                 estimate = self._estimate(self._with_values(rollout, values))
                 samples = replace(rollout, advantages=estimate[1], targets=estimate[2])
-            order = sequences.take(self.shuffler.permutation(len(sequences)), axis=0).ravel()
+            if not number or spec.reshuffle:
+                order = sequences.take(self.shuffler.permutation(len(sequences)), axis=0).ravel()
             epoch = Epoch(half, order, bounds, length, rate_scale, clip, kl_limit)
             rows, stopped = self.run_epoch(samples, epoch)
             statistics += rows

@@ -29,9 +29,8 @@ class Objective:
                 dataclasses.replace(batch, advantages=advantages), outputs
             )
         else:
-            policy = maths.policy_loss(
-                **logps, advantages=advantages, clip=epoch.clip, dual_clip=spec.dual_clip
-            )
+            clips: Any = {"clip": epoch.clip, "dual_clip": spec.dual_clip}
+            policy = -maths.clipped_objective(**logps, advantages=advantages, **clips).mean()
         value = maths.value_loss(
             values=outputs.values,
             old_values=batch.old_values,

@@ -14,6 +14,7 @@ from trueppo.networks.actor_critic import Outputs
 from trueppo.networks.model import torch_seed
 from trueppo.ppo.rollout import Minibatch, Rollout
 from trueppo.system import storage, usercode
+from trueppo.system.arrays import beside
 from trueppo.system.storage import State
 
 EXTRA_PREFIX = "extra_loss/"  # of an extra loss's own names, among a minibatch's statistics
@@ -68,7 +69,7 @@ class Parts:
         owners = (part.owner for part in (self.policy_loss, self.extra_loss) if part is not None)
         return nn.ModuleList(owner for owner in owners if isinstance(owner, nn.Module))
 
-    def rewards(self, rollout: Rollout) -> np.ndarray:
+    def rewards(self, rollout: Rollout) -> Any:
         rewards = self.shape_rewards(rollout.read_only())
         return _each_step("shape_rewards", "rewards", rewards, rollout)
 
@@ -112,7 +113,7 @@ def _described(value: Any) -> str:
     return f"shape {tuple(value.shape)}" if hasattr(value, "shape") else f"a {type(value).__name__}"
 
 
-def _each_step(setting: str, name: str, value: Any, rollout: Rollout) -> np.ndarray:
+def _each_step(setting: str, name: str, value: Any, rollout: Rollout) -> Any:
     array = np.asarray(value.detach().cpu().double() if isinstance(value, Tensor) else value)
     if array.shape != rollout.valid.shape or array.dtype.kind not in "biuf":
         raise ConfigError(
@@ -125,7 +126,7 @@ def _each_step(setting: str, name: str, value: Any, rollout: Rollout) -> np.ndar
             f"{setting} returned NaN or infinity in {name}, first at step {t} of environment "
             f"{env}. Look for a log or a division of 0, or a field that a later stage fills in."
         )
-    return array
+    return beside(rollout.values, array)
 
 
 def _one_number(setting: str, loss: Any, outputs: Outputs) -> Tensor:

@@ -13,6 +13,7 @@ from trueppo.envs.spaces.observations import MASK, VECTOR, Arrays
 from trueppo.envs.tape import Steps
 from trueppo.networks.encoders import Tensors
 from trueppo.networks.model import Model
+from trueppo.system.arrays import on_host
 
 Half = Literal["both", "policy", "value"]  # of the network: what one optimiser moves
 Statistics = list[dict[str, float]]  # of each minibatch, with these names and any extra losses
@@ -36,6 +37,7 @@ class UpdateSpec:
     advantage_std: str
     advantage_epsilon: float
     epochs: int
+    reshuffle: bool
     value_epochs: int | None  # None unless the critic has an optimiser of its own
     minibatch_size: int | None
     num_minibatches: int | None
@@ -55,7 +57,10 @@ class UpdateSpec:
 
 @dataclasses.dataclass(frozen=True)
 class Rollout:
-    """One iteration's experience. Every array starts with the axes [T, N], but for the tails."""
+    """One iteration's experience. Every array starts with the axes [T, N], but for the tails.
+
+    With a simulator on a GPU they are tensors there, but for `valid`.
+    """
 
     obs: Arrays  # as the network read them, and the action mask if there is one
     raw_vectors: np.ndarray  # obs["vector"] before normalisation, where the normaliser needs it
@@ -107,7 +112,18 @@ class Rollout:
         return self.terminated if bootstrap_time_limit else self.terminated | self.truncated
 
     def read_only(self) -> Self:
-        return type(self)(**_locked(vars(self)))
+        """As NumPy arrays. Those on a device are copied only if they are looked at."""
+        if isinstance(self.values, np.ndarray):
+            return type(self)(**_locked(vars(self)))
+        view = object.__new__(type(self))
+        vars(view)["_source"] = self
+        return view
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in Rollout.__annotations__:
+            raise AttributeError(f"A rollout has no {name!r}.")
+        vars(self)[name] = value = _locked(on_host(getattr(self._source, name)))
+        return value
 
 
 def _locked(value: Any) -> Any:

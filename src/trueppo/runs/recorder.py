@@ -13,7 +13,6 @@ from trueppo.runs.sinks import Sink, passes
 from trueppo.system import machine, storage
 from trueppo.system.storage import State
 from trueppo.training.agent import Agent
-from trueppo.training.assembly import state_of
 from trueppo.training.start import Start
 from trueppo.training.trainer import Trainer
 
@@ -48,14 +47,14 @@ class Recorder:
         waited = time.monotonic() - self._saved_at >= (config.checkpoint_every_s or math.inf)
         return waited or passes(config.checkpoint_every, self._saved_step, step)
 
-    def save(self, status: str) -> None:
+    def save(self, status: str, of_trainer: State) -> None:
         state = {
             "run": {"training_s": self.clocks.training_s, "total_s": self.clocks.total_s},
             "recipe": self.recipe,
             "changes": self.info["changes"],
             "machine": machine_state(self.trainer),
             "logs": self._sync_sinks(),  # first, so that no log lags behind a checkpoint
-            "trainer": state_of(self.trainer),
+            "trainer": of_trainer,
         }
         folder.write_checkpoint(self.place.checked(), state, self.latest_is_good)
         self.agent.save(self.place.checked() / folder.AGENT)
@@ -77,7 +76,7 @@ class Recorder:
             **dataclasses.asdict(self.trainer.learner.choice),
             "workers": self.trainer.collector.envs.workers,
             "versions": machine.versions(),
-            "hardware": machine.hardware(),
+            "hardware": machine.hardware() | {"gpu": self.trainer.learner.choice.gpu_name},
         }
         folder.write_info(self.place.checked(), self.info)
 
@@ -106,6 +105,7 @@ def machine_state(trainer: Trainer) -> State:
     """What decides the last bits of a result."""
     versions = {k: v for k, v in machine.versions().items() if k not in ("trueppo", "python")}
     choice = {k: v for k, v in vars(trainer.learner.choice).items() if k != "engine_reason"}
+    choice |= {"gpu": trainer.learner.choice.gpu_name}
     return {**choice, "cpu": machine.cpu_name(), "cpu_features": machine.cpu_features(), **versions}
 
 

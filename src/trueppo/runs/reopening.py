@@ -21,6 +21,7 @@ from trueppo.runs import folder, recipe, recorder
 from trueppo.system import machine, usercode
 from trueppo.system.storage import State
 from trueppo.training import assembly
+from trueppo.training.team import Team
 from trueppo.training.trainer import Trainer
 
 log = logging.getLogger(__name__)
@@ -57,8 +58,10 @@ def settings_for(
     then = state["machine"]
     possible = {
         "threads": then["engine"] == "torch" and then["threads"] <= machine.cores(),
-        "precision": then["precision"] == "fp32" or machine.has_native_bf16(),
-        "engine": then["engine"] == "torch" or not {"device", "precision"} & changed,
+        "precision": then["precision"] == "fp32"
+        or (then["precision"] == "bf16" and machine.has_native_bf16()),
+        "engine": then["engine"] == "torch"
+        or not ({"device", "precision"} & changed or Team.launched().size > 1),
         "device": then["device"] == "cpu",
     }
     earlier = {k: then[k] for k, can in possible.items() if can and getattr(config, k) == "auto"}
@@ -67,7 +70,7 @@ def settings_for(
 
 def restore(trainer: Trainer, state: State, path: Path) -> list[dict[str, Any]]:
     """Returns a change for each reason why some episodes could not go on."""
-    changed = recorder.differences(state["machine"], trainer)
+    changed = trainer.progress.team.leaders(recorder.differences(state["machine"], trainer))
     if len(state["trainer"]["envs"]) != trainer.config.num_envs:
         raise _misfit(path, f"it has {len(state['trainer']['envs'])} environments")
     try:
@@ -76,11 +79,11 @@ def restore(trainer: Trainer, state: State, path: Path) -> list[dict[str, Any]]:
         raise _misfit(path, str(error)) from None
     fresh = assembly.restore_episodes(trainer, state["trainer"], changed)
     entries, step = [], trainer.progress.global_step
-    for reason, count in collections.Counter(fresh.values()).items():
+    for reason, count in collections.Counter(fresh).items():
         share = f"{count} of {trainer.config.num_envs} environments"
         text = f"{share} start fresh episodes, because {reason}"
         entries.append({"step": step, "name": "episodes", "from": "open", "to": text})
-        if not trainer.progress.is_finished:
+        if not trainer.progress.is_finished and trainer.progress.team.leads:
             log.warning(f"This resume is not exact: {text}.")
     return entries
 

@@ -25,12 +25,13 @@ from trueppo.runs.sinks.evaluations import Evaluations
 from trueppo.runs.sinks.events import Events
 from trueppo.runs.sinks.tables import Tables
 from trueppo.training.agent import Agent
-from trueppo.training.assembly import build_trainer
+from trueppo.training.assembly import build_trainer, state_of
 from trueppo.training.evaluation import Evaluation
 from trueppo.training.metrics import row_with
 from trueppo.training.progress import Iteration
 from trueppo.training.specs import Streams, env_settings
 from trueppo.training.start import Start, configured, read_start
+from trueppo.training.team import Team
 from trueppo.training.transfer import start_from
 
 logger = logging.getLogger(__name__)
@@ -53,10 +54,16 @@ class PlainRun:
     ) -> None:
         source, start, clocks = resolve(env), read_start(init_from), Clocks()
         self.path = path = None if out is None else Path(out).expanduser()
+        self._team = team = Team.launched()
+        path = path if team.leads else None
         if path is not None:
             folder.refuse_overwrite(path)
         with contextlib.ExitStack() as self._resources, reporting_exits():
-            config = _completed(config or configured(source, None, {}, start), source)
+            if config is not None and not isinstance(config, Config):
+                cure = "Build one with trueppo.Config.from_preset."
+                raise ConfigError(f"config is {config!r:.60}. {cure}")
+            source = source.examined(config.env_kwargs if config else {})
+            config = _completed(config or configured(source, None, {}, start), source, team)
             made_of = recipe.describe(source, config)
             self._build(source, config, {})
             if start is not None:
@@ -65,10 +72,10 @@ class PlainRun:
                 self._resources.callback(folder.lock(path).release)
                 folder.refuse_overwrite(path)  # again, now that no other can write
             self._attach(new_info(made_of, start), made_of, clocks)
-            if path is not None:
-                with folder.starting(path):
+            with contextlib.nullcontext() if path is None else folder.starting(path):
+                if path is not None:
                     folder.write_config(path, source.name, config)
-                    self._save("running")
+                self._save("running")
             self._resources = self._resources.pop_all()
 
     @classmethod
@@ -82,14 +89,19 @@ class PlainRun:
         """
         self = cls.__new__(cls)
         self.path = path = Path(path).expanduser()
+        self._team = team = Team.launched()
         folder.read_info(path)
         with contextlib.ExitStack() as self._resources, reporting_exits():
-            self._resources.callback(folder.lock(path).release)
+            if team.leads:
+                self._resources.callback(folder.lock(path).release)
+            team.gather(None)  # the others read only what the leader has locked
             info = folder.read_info(path)
             state, latest_is_good = folder.read_checkpoint(path)
             clocks = Clocks(state["run"]["training_s"], state["run"]["total_s"])
             source, config, earlier_choice = reopening.settings_for(path, state, env, settings)
-            config, step = _completed(config, source), state["trainer"]["collector"]["global_step"]
+            source = source.examined(config.env_kwargs)
+            config = _completed(config, source, team)
+            step = state["trainer"]["collector"]["global_step"]
             then, now = recipe.of_checkpoint(path, state), recipe.describe(source, config)
             changes = recipe.changes(then, now, step)
             self._build(source, config, earlier_choice)
@@ -112,9 +124,11 @@ class PlainRun:
         for name in ("env_kwargs", "eval_env_kwargs"):
             if getattr(config, name) is not None:
                 object.__setattr__(config, name, _FrozenTable(getattr(config, name)))
-        envs = build_envs(source, env_settings(config), Streams.of(config.seed).envs)
+        share = self._team.share_of(config.num_envs)
+        settings = env_settings(config, num_envs=share.stop - share.start, first_env=share.start)
+        envs = build_envs(source, settings, Streams.of(config.seed).envs)
         self._resources.callback(envs.close)
-        self._trainer = build_trainer(envs, config, earlier_choice)
+        self._trainer = build_trainer(envs, config, earlier_choice, self._team)
         self.envs, self.agent = (
             EnvHandle(envs, lambda: self.status == "running"),
             Agent(self._trainer.model, config, source),
@@ -122,11 +136,15 @@ class PlainRun:
         self.status, self._was_done, self._stop = "running", False, StopRequest()
         self._measured, self._row = Row(), Row()  # the latter with what `log` was given
         self._unheard: Iteration | None = None  # by the sinks that wait for the loop's body
-        choice = self._trainer.learner.choice
+        if self._team.leads:
+            self._announce(source, envs.workers)
+
+    def _announce(self, source: EnvSource, workers: int) -> None:
+        choice, config = self._trainer.learner.choice, self.config
         logger.info(
             f"{source.short_name}, seed {config.seed}: {choice.engine} engine "
             f"({choice.engine_reason}), {choice.device}, {choice.precision}, threads "
-            f"{choice.threads}, workers {envs.workers}."
+            f"{choice.threads}, workers {workers}."
         )
         for note in choice.notes(self._trainer.model, config):
             logger.info(note)
@@ -141,10 +159,10 @@ class PlainRun:
         latest_is_good: bool = True,
     ) -> Recorder | None:
         trainer, self._clocks, self._recorder = self._trainer, clocks, None
-        path = None if self.path is None else self.path.absolute()
+        path = self.path.absolute() if self.path is not None and self._team.leads else None
         events = None if path is None else Events(path, self.config, trainer.learner)
         self._evaluations = Evaluations(self.agent, path, events)
-        self._sinks = [*self._more_sinks(path, info), self._evaluations]
+        self._sinks = [*self._more_sinks(path, info), self._evaluations] if self._team.leads else []
         if path is not None and events is not None:
             self._sinks += [Tables(path), events]
             made_of = made_of | {"meaning": trainer.collector.envs.layouts.meaning()}
@@ -191,7 +209,7 @@ class PlainRun:
             self._row[name] = row_with(self._measured, {name: float(number)}, "run.log")[name]
 
     def __enter__(self) -> Self:
-        if self._recorder is not None and self.status == "running":
+        if self.path is not None and self.status == "running":
             self._resources.enter_context(self._stop)
         return self
 
@@ -204,16 +222,19 @@ class PlainRun:
     def __next__(self) -> Iteration:
         if self.status == "running":
             with self._guarded():
+                is_due = self._recorder is not None and self._recorder.checkpoint_is_due()
+                wishes = self._team.gather((self._stop.made, is_due))
+                is_stopped, is_due = map(any, zip(*wishes, strict=True))
                 # Saving comes first, so that it holds what the user's loop body changed.
                 if self._trainer.progress.is_finished:
                     self._finish()
-                elif self._stop.made or self.global_step >= (self.config.stop_at or 2**63):
+                elif is_stopped or self.global_step >= (self.config.stop_at or 2**63):
                     self._save("paused")
                 else:
-                    if self._recorder is not None and self._recorder.checkpoint_is_due():
+                    if is_due:
                         self._save("running")
                     return self._iterate()
-            if self._stop.made and self.status == "paused":
+            if (is_stopped or self._stop.made) and self.status == "paused":
                 assert self.path is not None
                 raise Interrupted(
                     f"Saved at step {self.global_step:,}. Go on with: "
@@ -231,7 +252,7 @@ class PlainRun:
     def _guarded(self) -> Iterator[None]:
         """Takes over from the user's loop body. Any failure from here on closes the run."""
         try:
-            with self._stop if self._recorder else contextlib.nullcontext(), reporting_exits():
+            with self._stop if self.path else contextlib.nullcontext(), reporting_exits():
                 if self._unheard is not None:
                     self._tell(self._unheard, after_body=True)
                     self._unheard, self._row = None, {}
@@ -266,14 +287,16 @@ class PlainRun:
         if not self._was_done:
             self._save("running")
             self._trainer.collector.envs.close()  # the evaluation may need what they hold
-            score = self._evaluations.evaluate().mean if self.config.eval_episodes else None
+            evaluates = self.config.eval_episodes and self._team.leads
+            score = self._evaluations.evaluate().mean if evaluates else None
             if self._recorder is not None:
                 self._recorder.set_status("done", eval_mean_reward=score)
         self.status = "done"
 
     def _save(self, status: str) -> None:
-        if self._recorder is not None:
-            self._recorder.save(status)
+        state = None if self.path is None else state_of(self._trainer)  # which asks the whole team
+        if self._recorder is not None and state is not None:
+            self._recorder.save(status, state)
         self.status = status
 
 
@@ -296,16 +319,14 @@ class _FrozenTable(dict[str, Any]):
         return dict, (dict(self),)
 
 
-def _completed(config: Config, source: EnvSource) -> Config:
-    if not isinstance(config, Config):
-        raise ConfigError(f"config is {config!r:.60}. Build one with trueppo.Config.from_preset.")
+def _completed(config: Config, source: EnvSource, team: Team) -> Config:
     if config.seed is None:
-        config = config.replace(seed=secrets.randbits(32))
+        config = config.replace(seed=team.leaders(secrets.randbits(32)))
     if source.vector is None:
         return config
-    if config.eval_every is not None or config.eval_env_kwargs:
+    if (config.eval_every is not None or config.eval_env_kwargs) and not source.factory:
         raise ConfigError(
             "eval_every and eval_env_kwargs need environments of their own, and a ready vector "
             "environment cannot be copied. Hand in a factory, or evaluate in your own loop."
         )
-    return config.replace(num_envs=source.vector.num_envs)
+    return config.replace(num_envs=source.vector.num_envs * team.size)

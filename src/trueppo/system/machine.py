@@ -25,6 +25,8 @@ def cores() -> int:
     with contextlib.suppress(OSError, ValueError):  # no cgroup, or its quota is "max"
         quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
         count = min(count, math.ceil(int(quota) / int(period)))
+    if (ranks := os.environ.get("LOCAL_WORLD_SIZE", "")).isdecimal():  # torchrun's, on this machine
+        count = max(1, count // max(1, int(ranks)))
     share = os.environ.get(_CORES, "")
     return max(1, min(count, int(share))) if share.isdecimal() else count
 

@@ -1,6 +1,7 @@
 """What the machine settings become here, and why."""
 
 import dataclasses
+import os
 from collections.abc import Mapping
 from typing import Any
 
@@ -26,6 +27,11 @@ class Choice:
     engine_reason: str
     precision: str
     threads: int
+    processes: int
+
+    @property
+    def gpu_name(self) -> str | None:
+        return torch.cuda.get_device_name(self.device) if self.device.startswith("cuda") else None
 
     def notes(self, model: Model, config: Config) -> list[str]:
         if self.engine == config.engine or self.engine == "compiled" or self.device != "cpu":
@@ -38,12 +44,19 @@ class Choice:
         ]
 
 
-def choose(model: Model, config: Config, earlier: Mapping[str, Any]) -> Choice:
+def choose(
+    model: Model,
+    config: Config,
+    earlier: Mapping[str, Any],
+    simulator_device: torch.device | None = None,
+    processes: int = 1,
+) -> Choice:
     """`earlier` holds what `auto` became before a resume."""
     config = config.replace(**earlier)
     is_heavy = _is_heavy(model, config)
-    device = _device(config, is_heavy)
+    device = _device(config, is_heavy, simulator_device)
     obstacle = _compiled_obstacle(model, config, device)
+    obstacle = obstacle or ("several processes share the run" if processes > 1 else None)
     if config.engine == "compiled" and obstacle:
         raise ConfigError(f"The compiled engine cannot serve: {obstacle}. Set engine to auto.")
     if config.engine != "auto":
@@ -57,17 +70,19 @@ def choose(model: Model, config: Config, earlier: Mapping[str, Any]) -> Choice:
     if precision == "auto":
         pays = bool(model.observations.images) and is_heavy and device == "cpu"
         precision = "bf16" if pays and machine.has_native_bf16() else "fp32"
+    if precision == "tf32" and not device.startswith("cuda"):
+        raise ConfigError(f"precision tf32 needs CUDA, and device is {device}. Set it to auto.")
     threads = config.threads
     if threads == "auto" and engine == "compiled":
         threads = min(machine.cores(), useful_threads(model, _minibatch(config)))
     elif threads == "auto":
         threads = machine.cores() if is_heavy else 1
-    return Choice(device, engine, reason, precision, threads)
+    return Choice(device, engine, reason, precision, threads, processes)
 
 
 def build_engine(choice: Choice, model: Model, num_envs: int) -> Engine:
     if choice.engine == "torch":
-        return TorchEngine(model, choice.threads, choice.precision == "bf16")
+        return TorchEngine(model, choice.threads, choice.precision, num_envs)
     return CompiledEngine(model, choice.threads, num_envs)
 
 
@@ -80,10 +95,15 @@ def _is_heavy(model: Model, config: Config) -> bool:
     return bool(model.observations.images) or work > _WORTH_THREADS
 
 
-def _device(config: Config, is_heavy: bool) -> str:
+def _device(config: Config, is_heavy: bool, of_simulator: torch.device | None) -> str:
+    if of_simulator and config.device in ("auto", "cuda") and config.engine != "compiled":
+        return str(of_simulator)
+    local_rank = int(os.environ.get("LOCAL_RANK", 0))  # torchrun's processes take a GPU each
     if config.device == "auto":  # a small network is faster on the CPU that it would wait for
-        wanted = is_heavy and config.engine != "compiled"
-        return "cuda:0" if wanted and torch.cuda.is_available() else "cpu"
+        wanted = is_heavy and config.engine != "compiled" and torch.cuda.is_available()
+        return f"cuda:{local_rank % torch.cuda.device_count()}" if wanted else "cpu"
+    if config.device == "cuda" and local_rank:
+        config = config.replace(device=f"cuda:{local_rank}")
     if config.device.startswith("cuda"):
         count = torch.cuda.device_count()
         if int(config.device.partition(":")[2] or 0) >= count:

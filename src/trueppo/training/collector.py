@@ -1,13 +1,13 @@
 """Stepping the environments to make a rollout. It needs no torch, since workers do it too."""
 
-import dataclasses
 from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from trueppo.envs.contract import VectorEnv
-from trueppo.envs.tape import Steps, Tape
+from trueppo.envs.tape import Steps
 from trueppo.networks.normalizers import ObservationNormalizer as Inputs
 
 if TYPE_CHECKING:
@@ -19,11 +19,11 @@ def walk(
     envs: VectorEnv, inputs: Inputs, act: Any, room: "Rollout", memory: Any, bound: Any = None
 ) -> "Walk":
     """Fill the room, by acting on its noise. A `bound` actor stores its own steps."""
-    step, tape, tails = envs.latest, Tape(envs.latest), []
+    step, tape, tails = envs.latest, envs.latest.tape(), []
 
     def tail(obs: dict[str, np.ndarray], rows: np.ndarray) -> "Tail":
         normalized = inputs.normalized({key: obs[key][rows] for key in room.obs})
-        return t * len(rows) + np.flatnonzero(rows), normalized, memory[rows]
+        return t * envs.num_envs + rows, normalized, memory[rows]
 
     for t in range(len(room.noise)):
         if bound:
@@ -37,17 +37,17 @@ def walk(
                 room.values[t], room.memory[t], memory = values, memory, after
         step = envs.step(actions)
         tape.record()
-        if step.endings and step.truncated.any():
-            tails.append(tail(step.final_obs, step.truncated))
-        if memory.size:
-            memory = np.where((step.terminated | step.truncated)[:, None], 0, memory)
-    return tape.steps(), [*tails, tail(step.obs, ~step.truncated)], memory
+        if len(cut := step.cut_rows()):
+            tails.append(tail(step.final_obs, cut))
+        if memory.shape[1]:
+            memory = memory * ~(step.terminated | step.truncated)[:, None]
+    return tape.steps(), [*tails, tail(step.obs, step.other_rows())], memory
 
 
-@dataclasses.dataclass
+@dataclass
 class Collector:
     envs: VectorEnv
-    inputs: Inputs
+    inputs: Any  # the normaliser of observations, or what stands in for it
     engine: "Engine"
     random: np.random.Generator
     draw_noise: Callable[[], np.ndarray]  # with that generator
@@ -59,16 +59,14 @@ class Collector:
 
     def collect(self) -> tuple["Rollout", Steps]:
         room, inputs, act = self.room, self.inputs, self.engine.act
-        room.noise[:], room.values[:] = self.draw_noise(), np.nan
+        room.noise[:] = self.draw_noise()
         with self.engine.acting():
             if self.crew and (inputs.holds_still or not inputs.is_active):
                 steps, tails, self.memory = self.crew()
             else:
                 steps, tails, self.memory = walk(self.envs, inputs, act, room, self.memory)
-        if np.isnan(room.values[0, 0]):  # the engine prefers one large batch
+        if self.engine.defers_values:
             room.values[:] = self.engine.values(room.obs, room.memory)
-        made: Any = {k: steps.outcomes[k].copy() for k in ("terminated", "truncated", "valid")}
-        ended, rewards = made["terminated"] | made["truncated"], steps.outcomes["rewards"].copy()
-        made["starts"], self.starts = np.vstack([self.starts, ended[:-1]]), ended[-1]
-        info = {key: steps.outcomes["info"][..., i] for i, key in enumerate(self.info_keys)}
-        return dataclasses.replace(room, **made, raw_rewards=rewards, info=info, tails=tails), steps
+        rollout = replace(room, **steps.fields(self.starts, self.info_keys), tails=tails)
+        self.starts = rollout.terminated[-1] | rollout.truncated[-1]
+        return rollout, steps

@@ -14,7 +14,7 @@ from trueppo.envs.contract import VectorEnv
 from trueppo.envs.source import EnvLike
 from trueppo.envs.spaces.layouts import Layouts, first_difference
 from trueppo.envs.spaces.observations import MASK
-from trueppo.envs.tape import Episode, Tape
+from trueppo.envs.tape import Episode
 from trueppo.envs.vector.foreign import is_in_use
 from trueppo.errors import ConfigError, reporting_exits
 from trueppo.training.agent import Agent, Player, env_kwargs_for, player_of, source_of
@@ -80,6 +80,10 @@ def opened(
 ) -> Iterator["Play"]:
     """The agent in environments that nothing else steps."""
     source, config = source_of(agent, env), agent.config
+    env_kwargs = env_kwargs_for(agent, source, env_kwargs)
+    if source.vector is not None and source.factory and is_in_use(source.vector):
+        source = dataclasses.replace(source, made_with=None)  # so that another is made
+    source = source if rendered else source.examined(env_kwargs)
     if source.vector is not None and is_in_use(source.vector):
         raise ConfigError(
             "A run is training in this vector environment, and evaluating there would cut its "
@@ -90,7 +94,7 @@ def opened(
     settings = env_settings(
         config,
         num_envs=source.vector.num_envs if source.vector is not None else min(episodes, most),
-        env_kwargs=env_kwargs_for(agent, source, env_kwargs),
+        env_kwargs=env_kwargs,
         workers=0 if rendered else config.workers,
         rollout_steps=1,
         planned_steps=episodes * (config.max_episode_steps or _USUAL_LENGTH),
@@ -126,7 +130,7 @@ class Play:
         while True:
             obs = {key: array for key, array in step.obs.items() if masked or key != MASK}
             actions, memory = self.player.act(obs, memory, self.random)
-            tape, step = Tape(step), self.envs.step(actions)
+            tape, step = step.tape(), self.envs.step(actions)
             tape.record()
             memory[step.terminated | step.truncated] = 0
             yield tape.steps().endings().episodes() if step.endings else []

@@ -1,12 +1,14 @@
 """A learner: a network, its optimiser, its engine, and the algorithm that drives them."""
 
+import dataclasses
 import functools
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
 
+from trueppo import maths
 from trueppo.config import Config
 from trueppo.engines.optimizer import Optimizer, OptimizerSpec
 from trueppo.envs.contract import VectorEnv
@@ -16,16 +18,30 @@ from trueppo.networks.model import Model
 from trueppo.ppo.algorithm import Algorithm
 from trueppo.ppo.objective import Objective
 from trueppo.ppo.parts import Part, Parts
-from trueppo.ppo.rollout import UpdateSpec
+from trueppo.ppo.rollout import Epoch, Rollout, Statistics, UpdateSpec
+from trueppo.system.arrays import beside, on_host
 from trueppo.system.storage import State
 from trueppo.training.choice import build_engine, choose
+from trueppo.training.resident import simulator_device
+from trueppo.training.shared_update import SharedUpdate
 from trueppo.training.specs import Streams, imported_parts, select
+from trueppo.training.steering import ExactKl, MinibatchSteering, steer_policy
+from trueppo.training.team import Team
+
+if TYPE_CHECKING:
+    from trueppo.training.progress import Iteration
 
 
 class Learner:
     def __init__(
-        self, envs: VectorEnv, config: Config, streams: Streams, earlier_choice: Mapping[str, Any]
+        self,
+        envs: VectorEnv,
+        config: Config,
+        streams: Streams,
+        earlier_choice: Mapping[str, Any],
+        team: Team,
     ) -> None:
+        self._config, self._team = config, team
         code, seed = imported_parts(config), int(streams.weights.generate_state(1)[0])
         self.model = model = Model(envs.layouts, select(NetworkSpec, config, **code), seed)
         model.measure_images(envs.latest.obs)
@@ -33,11 +49,12 @@ class Learner:
         parts = Parts(**{k: Part(k, code[k], seed) for k, seed in seeds if code[k] is not None})
         self.parts = parts.given()
 
-        self.choice = choose(model, config, earlier_choice)
+        self.choice = choose(model, config, earlier_choice, simulator_device(envs), team.size)
         losses = parts.trained_modules().to(device := torch.device(self.choice.device))
         if any(map(torch.nn.parameter.is_lazy, losses.parameters())):
             raise ConfigError("A loss cannot have lazy layers. Give the sizes of their inputs.")
         model.network.place(device, [p for p in losses.parameters() if p.requires_grad])
+        self._share_buffers()
         self.engine = build_engine(self.choice, model, envs.num_envs)
         self.optimizer = Optimizer(model.network, select(OptimizerSpec, config, **code))
 
@@ -48,17 +65,69 @@ class Learner:
             sequence_length=min(config.sequence_length, config.rollout_steps) if has_memory else 1,
             value_epochs=(config.value_epochs or config.epochs) if has_two_optimizers else None,
         )
-        self.objective = Objective(spec, parts)
-        run_epoch = functools.partial(
-            self.engine.update, objective=self.objective, optimizer=self.optimizer
-        )
-        shuffler, returns = np.random.default_rng(streams.minibatches), np.zeros(envs.num_envs)
+        self.objective, self._exact_kl, self._shared = self._objective(spec, parts)
         self.algorithm = Algorithm(
-            spec, parts, model.reward_normalizer, returns, shuffler, self.engine.values, run_epoch
+            spec if team.size == 1 else dataclasses.replace(spec, normalize_advantages="off"),
+            parts,
+            model.reward_normalizer,
+            np.zeros(envs.num_envs),
+            np.random.default_rng(streams.minibatches),
+            self.engine.values,
+            self._run_epoch
+            if self._exact_kl or self._shared
+            else functools.partial(
+                self.engine.update, objective=self.objective, optimizer=self.optimizer
+            ),
+            np.asarray if team.size == 1 else team.side_by_side,
         )
 
-    def check_weights(self, global_step: int) -> None:
-        """After an update. It also spares the next one Adam's slowest numbers."""
+    def _objective(
+        self, spec: UpdateSpec, parts: Parts
+    ) -> tuple[Any, ExactKl | None, SharedUpdate | None]:
+        """PPO's loss, inside whatever steers it or shares it; and two of those layers."""
+        config, exact_kl, shared = self._config, None, None
+        is_shared = self._team.size > 1  # then the team standardises the advantages
+        objective: Any = Objective(
+            dataclasses.replace(spec, normalize_advantages="off") if is_shared else spec, parts
+        )
+        if config.kl_goal is not None and config.kl_steering == "each_minibatch":
+            objective = exact_kl = ExactKl(objective, self.model)
+        if is_shared:
+            objective = shared = SharedUpdate(objective, self._team, spec)
+            self.optimizer.pool = self._team.add_up
+        if exact_kl is not None and config.kl_goal is not None:
+            objective = MinibatchSteering(objective, self.optimizer, config.kl_goal)
+        return objective, exact_kl, shared
+
+    def _run_epoch(self, rollout: Rollout, epoch: Epoch) -> tuple[Statistics, bool]:
+        if self._exact_kl is not None:
+            rollout = self._exact_kl.with_old_policy(rollout)
+        if self._shared is not None:
+            rollout, epoch = self._shared.our_part(rollout, epoch)
+        return self.engine.update(rollout, epoch, self.objective, self.optimizer)
+
+    def _share_buffers(self) -> None:
+        """Each process measures its own images. All take the leader's measures."""
+        for _, pixels in self.model.pixels() if self._team.size > 1 else ():
+            for buffer in pixels.buffers():
+                buffer.copy_(self._team.stacked(buffer)[0])
+
+    def conclude(self, iteration: "Iteration", inputs: Any, rollout: Rollout) -> None:
+        """Make ready for the next iteration. `inputs` is what has normalised this one's."""
+        config, row = self._config, iteration.metrics
+        self._check_weights(iteration.global_step)
+        self.model.learn_inputs(inputs, rollout.obs, rollout.raw_vectors, rollout.valid)
+        self.model.forget(int(iteration._endings.played.sum()))
+        self._share_buffers()
+        if self._exact_kl is not None:
+            self._exact_kl.end_iteration()
+        elif config.kl_goal is not None:
+            now = {"iteration": iteration.index, "iterations": config.iterations}
+            rate_scale = maths.schedule(start=1.0, kind=config.lr_schedule, **now)
+            steer_policy(self.optimizer, row["approx_kl"], config.kl_goal, rate_scale)
+
+    def _check_weights(self, global_step: int) -> None:
+        """It also spares the next update Adam's slowest numbers."""
         self.optimizer.drop_negligible()
         flat = self.model.network.flat
         if not (np.isfinite(flat.numpy()).all() if flat.is_cpu else flat.isfinite().all()):
@@ -73,7 +142,7 @@ class Learner:
         model = self.model
         return {
             "shuffler": self.algorithm.shuffler.bit_generator.state,
-            "returns": self.algorithm.returns.copy(),
+            "returns": np.array(on_host(self.algorithm.returns)),
             "model": self.model.state_dict(),
             "statistics": [
                 model.obs_normalizer.holds_still,
@@ -86,7 +155,7 @@ class Learner:
 
     def load_state_dict(self, state: State) -> None:
         self.algorithm.shuffler.bit_generator.state = state["shuffler"]
-        self.algorithm.returns[...] = state["returns"]
+        self.algorithm.returns[...] = beside(self.algorithm.returns, state["returns"])
         (model := self.model).load_state_dict(state["model"])
         flags = state.get("statistics", [False] * 3)
         (

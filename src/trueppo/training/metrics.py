@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,6 +15,7 @@ from trueppo.networks.model import Model
 from trueppo.ppo.parts import EXTRA_PREFIX
 from trueppo.ppo.rollout import STATISTICS, Rollout, Statistics, Update, UpdateSpec
 from trueppo.system import tables
+from trueppo.system.arrays import doubles
 from trueppo.training.learner import Learner
 
 
@@ -45,6 +47,7 @@ def of_updates(updates: list[Update], learner: Learner) -> dict[str, float]:
         + row.get("extra_loss", 0)
     )
     rate = next(iter(learner.optimizer.rates.values())) * policy.rate_scale
+    rate *= float(learner.optimizer.paces["policy"])
     return row | {"learning_rate": rate, "clip": policy.clip, "policy_steps": policy.steps}
 
 
@@ -57,13 +60,13 @@ def of_rollout(rollout: Rollout, learner: Learner) -> dict[str, float]:
     model, spec = learner.model, learner.algorithm.spec
     valid = slice(None) if rollout.valid.all() else rollout.valid.ravel()
     arrays = rollout.values, rollout.targets, rollout.raw_rewards, _rewards_to_go(rollout, spec)
-    values, targets, rewards, to_go = (np.asarray(a.ravel()[valid], np.float64) for a in arrays)
+    values, targets, rewards, to_go = (doubles(array.ravel()[valid]) for array in arrays)
     row = {
         "explained_variance": maths.explained_variance(values=values, targets=targets),
         "mean_value": _mean(values),
         "mean_rewards_to_go": _mean(to_go),
         "mean_step_reward": _mean(rewards),
-        "rewarded_fraction": np.count_nonzero(rewards) / len(rewards) if len(rewards) else math.nan,
+        "rewarded_fraction": _mean(rewards != 0),
     }
     return row | {name: _mean(stds) for name, stds in _action_std(model).items()}
 
@@ -93,7 +96,7 @@ def distributions(rollout: Rollout, learner: Learner, clip: float) -> Arrays:
 
 
 def _action_std(model: Model) -> Arrays:
-    log_std = model.network.policy.log_std
+    log_std = model.network.policy.current_log_std()
     return {} if log_std is None else {"action_std": np.exp(log_std.detach().cpu().numpy())}
 
 
@@ -107,12 +110,12 @@ def _logp_now(rollout: Rollout, model: Model) -> np.ndarray:
             for arrays in (rollout.obs, rollout.actions, {"memory": rollout.memory})
         )
         with torch.no_grad():
-            now = model.network(obs, rest["memory"]).policy.logp(actions)
+            now = model.network.act_only(obs, rest["memory"]).logp(actions)
         logp[span] = now.cpu().numpy().reshape(-1, logp.shape[1])
     return logp
 
 
-def _rewards_to_go(rollout: Rollout, spec: UpdateSpec) -> np.ndarray:
+def _rewards_to_go(rollout: Rollout, spec: UpdateSpec) -> Any:
     return maths.rewards_to_go(
         rewards=rollout.rewards,
         next_values=rollout.next_values,
@@ -123,4 +126,4 @@ def _rewards_to_go(rollout: Rollout, spec: UpdateSpec) -> np.ndarray:
 
 
 def _mean(values: np.ndarray) -> float:
-    return float(values.sum(dtype=np.float64)) / len(values) if len(values) else math.nan
+    return float(doubles(values).sum()) / len(values) if len(values) else math.nan

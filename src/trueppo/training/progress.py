@@ -6,10 +6,11 @@ import functools
 import math
 from collections.abc import Mapping
 
-from trueppo.envs.tape import Endings, Episode, Steps
+from trueppo.envs.tape import Endings, Episode
 from trueppo.ppo.rollout import Rollout, Update
 from trueppo.training import metrics
 from trueppo.training.learner import Learner
+from trueppo.training.team import Team
 
 RECENT_SCORES = 100
 _TARGET_SCORES = 20
@@ -37,8 +38,8 @@ def endings_of(iteration: Iteration) -> Endings:
 
 
 class Progress:
-    def __init__(self, planned_iterations: int, target_score: float | None) -> None:
-        self._planned, self._target = planned_iterations, target_score
+    def __init__(self, planned_iterations: int, target_score: float | None, team: Team) -> None:
+        self._planned, self._target, self.team = planned_iterations, target_score, team
         self.iterations = self.global_step = 0
         self.scores: collections.deque[float] = collections.deque(maxlen=RECENT_SCORES)
 
@@ -51,12 +52,12 @@ class Progress:
         return self.iterations >= self._planned
 
     def advance(
-        self, rollout: Rollout, steps: Steps, updates: list[Update], learner: Learner
+        self, rollout: Rollout, endings: Endings, updates: list[Update], learner: Learner
     ) -> Iteration:
-        endings = steps.endings(self.global_step)
+        endings = Endings.side_by_side(self.team.gather(endings), rollout.valid.shape[1])
         self.scores.extend(endings.score[-RECENT_SCORES:].tolist())
         self.iterations += 1
-        self.global_step = step = self.global_step + int(rollout.valid.sum())
+        self.global_step = step = self.global_step + int(endings.played.sum())
         mean = math.fsum(self.scores) / len(self.scores) if self.scores else math.nan
         row = {"global_step": step, "mean_reward": mean}
         row |= metrics.of_updates(updates, learner) | metrics.of_rollout(rollout, learner)

@@ -43,7 +43,7 @@ def env_settings(config: Config, **instead: Any) -> EnvSettings:
     holds_still = config.obs_statistics == "each_rollout" or not config.normalize_obs
     is_compiled = config.engine != "torch" and not obstacle_in(config)
     steps = instead.pop("planned_steps", min(config.steps, config.stop_at or config.steps))
-    planned = {"collects_alone": holds_still and is_compiled}
+    planned = {"collects_alone": holds_still and is_compiled, "first_env": 0}
     # Real hardware, which must not be replayed, must not be timed on random actions either.
     steps = steps if config.replay_on_resume else 0
     return select(
@@ -59,7 +59,9 @@ def obstacle_in(config: Config) -> str | None:
         f"memory is {memory}": config.memory != "none",
         "there is a policy_loss": config.policy_loss is not None,
         "there is an extra_loss": config.extra_loss is not None,
-        "precision is bf16": config.precision == "bf16",
+        f"precision is {config.precision}": config.precision in ("bf16", "tf32"),
+        "std_parameter is direct": config.std_parameter == "direct",
+        "kl_steering is each_minibatch": config.kl_goal and config.kl_steering == "each_minibatch",
     }
     return next((reason for reason, holds in obstacles.items() if holds), None)
 

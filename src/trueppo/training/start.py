@@ -8,12 +8,13 @@ from typing import Any
 
 from trueppo.config import Config
 from trueppo.config.settings import NETWORK_PARTS, OF_THE_WEIGHTS, PARTS, checked, overlay, respelt
-from trueppo.envs.source import EnvSource
-from trueppo.envs.vector.batched import Adapter
+from trueppo.envs.source import EnvLike, EnvSource, resolve
+from trueppo.envs.vector.batched import has_privileged_group
 from trueppo.errors import ConfigError, FileError
 from trueppo.system import storage
 from trueppo.system.fingerprints import fingerprint
 from trueppo.system.storage import State
+from trueppo.training.team import Team
 
 AGENT_FILE = "agent.safetensors"
 _LARGE_BATCH = 128  # copies, from which `default` takes shorter rollouts, and at least 100
@@ -52,6 +53,11 @@ def read_start(init_from: Any) -> Start | None:
     return Start(str(path), state, Config(**state["settings"]))
 
 
+def examined(env: EnvLike | EnvSource, settings: Mapping[str, Any]) -> EnvSource:
+    """The source of `env`, knowing what its factory gives under these settings."""
+    return resolve(env).examined(checked("env_kwargs", respelt(settings).get("env_kwargs", {})))
+
+
 def configured(
     source: EnvSource, preset: str | None, settings: Mapping[str, Any], start: Start | None = None
 ) -> Config:
@@ -66,10 +72,13 @@ def configured(
                     f"code that a file names. If you trust it, name it with --{name} ({name}=)."
                 )
     if source.vector is not None:
-        settings["num_envs"] = count = source.vector.num_envs
-        if isinstance(source.vector, Adapter) and source.vector.has_privileged_group:
+        settings["num_envs"] = count = source.vector.num_envs * Team.launched().size
+        if has_privileged_group(source.vector):
             inherited = {"critic_only_keys": ("critic",)} | inherited
         if count >= _LARGE_BATCH and (preset or source.preset) == "default":
             length = checked("rollout_steps", settings.get("rollout_steps", max(16, 8192 // count)))
             inherited |= {"rollout_steps": length, "steps": max(500_000, 100 * count * length)}
+        if preset == "robotics":  # rsl_rl counts iterations, whatever the batch
+            length = checked("rollout_steps", settings.get("rollout_steps", 24))
+            inherited |= {"steps": 1500 * count * length}
     return Config.from_preset(preset or source.preset, **overlay(inherited, settings))

@@ -24,12 +24,12 @@ class Trainer:
         learner, collector = self.learner, self.collector
         with learner.engine.running():
             rollout, steps = collector.collect()
-            with np.errstate(over="ignore", invalid="ignore"):  # `check_weights` names the cure
+            endings = steps.endings(self.progress.global_step)
+            with np.errstate(over="ignore", invalid="ignore"):  # `conclude` names the cure
                 rollout, updates = learner.algorithm.learn(rollout, self.progress.iterations)
-            learner.check_weights(self.progress.global_step + int(rollout.valid.sum()))
-        iteration = self.progress.advance(rollout, steps, updates, learner)
+            iteration = self.progress.advance(rollout, endings, updates, learner)
         # After the update, whose ratios need the inputs that the policy acted on.
-        self.model.learn_inputs(rollout.obs, rollout.raw_vectors, rollout.valid)
+        learner.conclude(iteration, collector.inputs, rollout)
         if self.config.reset_each_rollout:
             collector.envs.reset()
             collector.memory[:], collector.starts[:] = 0, True

@@ -15,7 +15,7 @@ from trueppo.training.start import Start
 
 # These show in the layouts or in the weights' shapes, wherever they make any difference.
 _JUDGED_BY_EFFECT = {"image_layout", "ignore_keys", "critic_only_keys", "scale_actions"}
-_JUDGED_BY_EFFECT |= {"full_action_space", "memory_size", "subtract_background"}
+_JUDGED_BY_EFFECT |= {"full_action_space", "memory_size", "subtract_background", "count_scale"}
 _SAME_TASK = ("env_kwargs", "gamma", "sign_rewards", "shape_rewards", "frame_skip")
 
 
@@ -50,6 +50,7 @@ def _settings(config: Config, model: Model) -> dict[str, object]:
         "hidden_sizes": not observed.width or config.encoder not in PARTS["encoder"],
         "layer_norm": not observed.width or config.encoder not in PARTS["encoder"],
         "distribution": not model.actions.continuous,
+        "std_parameter": not model.actions.continuous or config.distribution == "beta",
         "stack_padding": config.frame_stack == 1,
         "frame_size": not observed.prestacked,
         "normalize_obs": not any(f.is_box for f in observed.vectors) and not _measures(model),
@@ -83,7 +84,10 @@ def _keep_actions_in_their_units(model: Model, earlier: ActionLayout) -> None:
     (old_centre, old_scale), (centre, scale) = _units(earlier), _units(model.actions)
     head, means = model.network.policy, slice(model.actions.options, None)
     factor, shift = model.tensors(np.float32([old_scale, old_centre - centre] / scale))
-    if head.log_std is not None:
+    if model.actions.continuous:
         head.linear.weight[means] *= factor[:, None]
         head.linear.bias[means] = head.linear.bias[means] * factor + shift
+    if head.log_std is not None:
         head.log_std.add_(factor.log())
+    if head.std is not None:
+        head.std.mul_(factor)

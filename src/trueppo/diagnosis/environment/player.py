@@ -1,6 +1,7 @@
 """One instance of an environment, played at random, with every answer examined."""
 
 import contextlib
+import itertools
 import time
 import traceback
 import zlib
@@ -15,10 +16,10 @@ from trueppo.diagnosis.findings import report
 from trueppo.envs import gymnasium_api as api
 from trueppo.envs.contract import MASK_NAME, PreparedEnv
 from trueppo.envs.source import EnvSource
-from trueppo.envs.spaces.actions import CONTINUOUS, DISCRETE
+from trueppo.envs.spaces.actions import CONTINUOUS, DISCRETE, ActionLayout
 from trueppo.envs.spaces.layouts import Layouts
-from trueppo.envs.spaces.observations import BadValue, check_finite
-from trueppo.errors import ConfigError, Error
+from trueppo.envs.spaces.observations import Arrays, BadValue, check_finite
+from trueppo.errors import ConfigError, EnvError, Error
 from trueppo.training.specs import env_settings
 
 # A number from 0 to 1 for each discrete option and continuous action. The highest option wins.
@@ -42,11 +43,44 @@ class Step(NamedTuple):
         return *(zlib.crc32(value.tobytes()) for value in self.values), *self[1:]
 
 
+@contextlib.contextmanager
+def calling(
+    method: str, announce: Callable[[str], None], length: Callable[[], int] = lambda: 0
+) -> Iterator[None]:
+    """Around a call of the environment's. Whatever it raises becomes a finding."""
+    announce(method)
+    try:
+        yield
+    except (Exception, SystemExit) as error:
+        if isinstance(error, Error) and method == "__init__":
+            raise  # the user's arguments are at fault, not the environment
+        if isinstance(error, BadValue):
+            raise Broken("api", step=length(), problem=error, advice=api.NEW_API) from None
+        if isinstance(error, EnvError):  # a batch has named the copy, and the cure
+            problem, _, advice = str(error).rpartition(". ")
+            code = "not-finite" if "NaN" in problem or "infinit" in problem else "api"
+            raise Broken(f"{code}.batched", problem=problem, advice=advice) from None
+        place = traceback.extract_tb(error.__traceback__)[-1]
+        raise Broken("raises", method=method, error=error, place=place) from None
+
+
+def random_actions(layout: ActionLayout, numbers: np.ndarray, masks: np.ndarray) -> Arrays:
+    """Flat actions, from a row of a `Policy`'s numbers for each."""
+    scores = np.where(masks, numbers[:, : layout.options], -1)
+    choices = [scores[:, a:b].argmax(1) for a, b in itertools.pairwise(layout.edges)]
+    return {
+        DISCRETE: np.array(choices, np.int64).reshape(-1, len(numbers)).T.copy(),
+        CONTINUOUS: 2 * numbers[:, layout.options :].astype(np.float32) - 1,
+    }
+
+
 class Player:
     def __init__(self, source: EnvSource, config: Config, announce: Callable[[str], None]) -> None:
         """`announce` is told the name of each of the environment's methods before its call."""
         self._announce, self.length = announce, 0
-        settings = env_settings(config, scale_actions=True, distribution="gaussian")
+        settings = env_settings(
+            config, scale_actions=True, count_scale="linear", distribution="gaussian"
+        )
         with self.calling("__init__"):
             self.env: gym.Env[Any, Any] = source.make(settings)
         try:
@@ -66,18 +100,8 @@ class Player:
         self._mask_sources: dict[str, api.FindMask] | None = None
         self._handed_out: list[tuple[np.ndarray, np.ndarray]] = []  # each with a copy
 
-    @contextlib.contextmanager
-    def calling(self, method: str) -> Iterator[None]:
-        self._announce(method)
-        try:
-            yield
-        except (Exception, SystemExit) as error:
-            if isinstance(error, Error) and method == "__init__":
-                raise  # the user's arguments are at fault, not the environment
-            if isinstance(error, BadValue):
-                raise Broken("api", step=self.length, problem=error, advice=api.NEW_API) from None
-            place = traceback.extract_tb(error.__traceback__)[-1]
-            raise Broken("raises", method=method, error=error, place=place) from None
+    def calling(self, method: str) -> contextlib.AbstractContextManager[None]:
+        return calling(method, self._announce, lambda: self.length)
 
     @contextlib.contextmanager
     def _reading(self, code: str) -> Iterator[None]:
@@ -123,15 +147,8 @@ class Player:
             self.env.close()
 
     def _choose(self, policy: Policy) -> Any:
-        layout = self.actions
-        numbers = policy(layout.options + layout.continuous)
-        scores = np.where(self._mask, numbers[: layout.options], -1)
-        ends = zip(layout.edges[:-1], layout.edges[1:], strict=True)
-        flat: dict[str, np.ndarray] = {
-            DISCRETE: np.array([[scores[a:b].argmax() for a, b in ends]], np.int64),
-            CONTINUOUS: 2 * numbers[None, layout.options :].astype(np.float32) - 1,
-        }
-        return layout.decode(flat)[0]
+        numbers = policy(self.actions.options + self.actions.continuous)
+        return self.actions.decode(random_actions(self.actions, numbers[None], self._mask))[0]
 
     def _read(self, obs: Any) -> list[np.ndarray]:
         """Fails where training would. A Box's bounds are judged later, over all steps."""

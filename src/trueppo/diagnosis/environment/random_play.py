@@ -10,6 +10,7 @@ import numpy as np
 from gymnasium import spaces
 
 from trueppo.config import Config
+from trueppo.diagnosis.environment.batched import BatchedPlayer
 from trueppo.diagnosis.environment.player import Player, Step
 from trueppo.diagnosis.findings import Finding, report
 from trueppo.envs.contract import PreparedEnv
@@ -54,7 +55,7 @@ class _Extent:
 
 
 class RandomPlay:
-    def __init__(self, player: Player, config: Config) -> None:
+    def __init__(self, player: Player | BatchedPlayer, config: Config) -> None:
         self._player, self._config = player, config
         self._extents = [_Extent(field) for field in player.observations.fields]
         self._rewards: list[float] = []

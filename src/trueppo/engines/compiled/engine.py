@@ -10,9 +10,9 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from torch import nn
 
-from trueppo.engines.compiled import functions, policy, pool, update
+from trueppo.engines.compiled import functions, muon, policy, pool, update
 from trueppo.engines.compiled.plan import BLOCK, TALLIES, Dense, Shape, Workshop, address, aligned
-from trueppo.engines.optimizer import NORM_EPSILON, Optimizer
+from trueppo.engines.optimizer import Optimizer
 from trueppo.engines.protocol import Decision
 from trueppo.envs.spaces.actions import CONTINUOUS, DISCRETE
 from trueppo.envs.spaces.observations import MASK, VECTOR, Arrays
@@ -24,6 +24,8 @@ _WORTH_A_THREAD = 200_000  # multiplications in a forward pass: measured at some
 
 
 class CompiledEngine:
+    defers_values = True
+
     def __init__(self, model: Model, threads: int, num_envs: int) -> None:
         self.flat, self.shape = model.network.flat.numpy(), _shape(model, num_envs)
         self.actor = policy.Actor(self.shape, self.flat)
@@ -35,6 +37,7 @@ class CompiledEngine:
         self._partials = self._tallies = np.empty((0, 0), np.float32)
         self._given: tuple[object, ...] = (None, None, None)  # what the plan was last told of
         self._samples: Arrays = {}
+        self._muon = muon.Table([])
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
@@ -70,12 +73,13 @@ class CompiledEngine:
         self, rollout: Rollout, epoch: Epoch, objective: Objective, optimizer: Optimizer
     ) -> tuple[Statistics, bool]:
         self._pool.wake()
-        given = (rollout, optimizer, (epoch.half, *epoch[4:]))
+        given = (rollout, optimizer, (epoch.half, optimizer.paces["policy"], *epoch[4:]))
         if not (given[0] is self._given[0] and given[1:] == self._given[1:]):
             self._describe(rollout, epoch, objective.spec, optimizer)
             self._given = given
         self._workshop.set(step=optimizer.steps[epoch.half])
-        phases = update.differentiate(), update.combine(), update.adam()
+        of_muon = muon.step() if optimizer.matrices else 0
+        phases = update.differentiate(), update.combine(), update.adam(), of_muon
         where, order = (
             (self._workshop.address, self._pool.address),
             np.ascontiguousarray(epoch.order, np.int64),
@@ -89,10 +93,10 @@ class CompiledEngine:
             if stopped := taken < len(table):
                 break
             if optimizer.own:
-                most = optimizer.spec.max_grad_norm or math.inf
-                scale = min(1, most / (rows[-1]["grad_norm"] + NORM_EPSILON))
-                optimizer.gradient[optimizer.spans[epoch.half]] *= scale
-                optimizer.step_own(epoch.half, epoch.rate_scale)
+                plan, split = self._workshop.plan[0], self._workshop.plan[0]["split"]
+                optimizer.gradient[:split] *= plan["policy_scale"]
+                optimizer.gradient[split:] *= plan["critic_scale"]
+                optimizer.step_others(epoch.half, epoch.rate_scale)
         optimizer.steps[epoch.half] += len(rows) - stopped
         return rows, stopped
 
@@ -103,6 +107,9 @@ class CompiledEngine:
         if len(self._tallies) != jobs:
             self._partials = aligned((jobs, len(self.flat) + update.SPARE))
             self._tallies = aligned((jobs, TALLIES))
+        if len(self._muon.entries) != len(optimizer.matrices):
+            self._muon = muon.Table(optimizer.matrices)
+        rate = optimizer.rates[epoch.half] * epoch.rate_scale
         numbers = {
             name: getattr(rollout, name) for name in ("logp", "values", "advantages", "targets")
         }
@@ -119,10 +126,17 @@ class CompiledEngine:
             first_tower=epoch.half == "value",
             towers=2 if epoch.half == "both" and self.shape.critic_start else 1,
             takes_steps=not optimizer.own,
-            learning_rate=optimizer.rates[epoch.half] * epoch.rate_scale,
+            learning_rate=rate,
             adam_epsilon=optimizer.spec.adam_epsilon,
             is_tensorflow=optimizer.spec.adam_style == "tensorflow",
             max_grad_norm=optimizer.spec.max_grad_norm or math.inf,
+            clips_apart=optimizer.spec.grad_norm_of == "each_network",
+            pace=optimizer.paces["policy"],
+            muon_learning_rate=rate * optimizer.spec.muon_ratio,
+            matrices=address(self._muon.entries),
+            matrix_count=len(optimizer.matrices),
+            stretches=address(optimizer.stretches),
+            stretch_count=len(optimizer.stretches),
             clip=epoch.clip,
             kl_limit=epoch.kl_limit,
             dual_clip=spec.dual_clip or math.inf,

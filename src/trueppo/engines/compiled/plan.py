@@ -49,10 +49,13 @@ PLAN = _record(
     # The addresses of the samples, and the ones at hand. With no `order` they are the first ones.
     "obs masks noise discrete continuous logp values advantages targets order size "
     # A job is a chunk of them in a tower. `split` divides the towers' parameters.
-    "chunks first_tower towers split parameters partials tallies gradient moments step",
+    "chunks first_tower towers split parameters partials tallies gradient moments step "
+    # Muon's table of matrices, and the table of the stretches that are left to Adam.
+    "matrices matrix_count stretches stretch_count",
     "clip dual_clip value_clip value_takes_max value_coef entropy_coef kl_estimator "
     "normalizes_advantages advantage_epsilon unbiased advantage_mean advantage_scale "
-    "kl_limit max_grad_norm takes_steps learning_rate adam_epsilon is_tensorflow gradient_scale",
+    "kl_limit max_grad_norm takes_steps learning_rate adam_epsilon is_tensorflow "
+    "clips_apart policy_scale critic_scale pace muon_learning_rate",
 )
 plan_at, layer_at = (
     caster(numba.from_dtype(kind), ir.ArrayType(ir.IntType(8), kind.itemsize))

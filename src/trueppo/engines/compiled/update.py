@@ -11,6 +11,7 @@ import numpy as np
 from trueppo.engines.compiled import losses, mlp, pool
 from trueppo.engines.compiled.lanes import (
     LANES,
+    doubles,
     floats,
     fma,
     integers,
@@ -113,23 +114,27 @@ def adam(plan_address: int, block: int, number: int) -> None:
     weights, gradient, mean = floats(plan.flat), floats(plan.gradient), floats(plan.moments)
     square, step = mean + plan.parameters, float(plan.step)
     root = math.sqrt(1 - math.pow(BETA2, step))
-    size = np.float32(plan.learning_rate * root / (1 - math.pow(BETA1, step)))
+    is_critic = plan.first_tower + number // plan.chunks
+    rate = plan.learning_rate * (1.0 if is_critic else plan.pace)
     floor = np.float32(plan.adam_epsilon * (1.0 if plan.is_tensorflow else root))
-    factor = np.float32(plan.gradient_scale)
+    factor = np.float32(plan.critic_scale if is_critic else plan.policy_scale)
     low, high = _span(plan, number, plan.chunks)
-    for i in range(low, high):
-        g = gradient[i] * factor
-        first = mean[i] + np.float32(1 - BETA1) * (g - mean[i])
-        second = square[i] + np.float32(1 - BETA2) * (g * g - square[i])
-        mean[i], square[i] = first, second
-        weights[i] -= size * first / (math.sqrt(second) + floor)
+    for k in range(plan.stretch_count):
+        stretch = doubles(plan.stretches) + 3 * k
+        size = np.float32(rate * stretch[2] * root / (1 - math.pow(BETA1, step)))
+        for i in range(max(low, int(stretch[0])), min(high, int(stretch[1]))):
+            g = gradient[i] * factor
+            first = mean[i] + np.float32(1 - BETA1) * (g - mean[i])
+            second = square[i] + np.float32(1 - BETA2) * (g * g - square[i])
+            mean[i], square[i] = first, second
+            weights[i] -= size * first / (math.sqrt(second) + floor)
 
 
 @entry
 def run_epoch(
     plan_address: int,
     board: int,
-    phases: tuple[int, int, int],
+    phases: tuple[int, int, int, int],
     order: Array,
     bounds: Array,
     most_chunks: int,
@@ -162,12 +167,19 @@ def run_epoch(
         if statistics[i, KL] > plan.kl_limit:
             return i
         pool.share_out(board, phases[1], jobs)
-        squares = 0.0
+        squares, of_first = 0.0, 0.0
         for number in range(jobs):
             squares += tallies[number * TALLIES + GRAD_NORM]
+            of_first = squares if number < plan.chunks else of_first
         statistics[i, GRAD_NORM] = norm = math.sqrt(squares)
-        plan.gradient_scale = min(1.0, plan.max_grad_norm / (norm + NORM_EPSILON))
+        norms = (norm, norm)
+        if plan.clips_apart and plan.towers > 1:
+            norms = math.sqrt(of_first), math.sqrt(squares - of_first)
+        plan.policy_scale = min(1.0, plan.max_grad_norm / (norms[0] + NORM_EPSILON))
+        plan.critic_scale = min(1.0, plan.max_grad_norm / (norms[1] + NORM_EPSILON))
         plan.step += 1
         if plan.takes_steps:
             pool.share_out(board, phases[2], jobs)
+            if plan.matrix_count:
+                pool.share_out(board, phases[3], plan.matrix_count)
     return len(bounds) - 1

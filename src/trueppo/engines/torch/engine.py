@@ -1,10 +1,11 @@
 """Acting, and an epoch by autograd. `engines/protocol.py` says what each method promises."""
 
 import contextlib
+import functools
 import itertools
 import math
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -14,21 +15,21 @@ from trueppo.engines.optimizer import BETA2, NORM_EPSILON, Optimizer, adam_step
 from trueppo.engines.protocol import Decision
 from trueppo.envs.spaces.observations import Arrays
 from trueppo.networks.actor_critic import Outputs
-from trueppo.networks.model import Model, torch_threads
+from trueppo.networks.model import Model
 from trueppo.ppo.objective import Objective
 from trueppo.ppo.rollout import Epoch, Minibatch, Rollout, Statistics
 
-_VALUES_AT_ONCE = 256
 _SAMPLED = ("obs", "actions", "info", "logp", "values", "advantages", "targets", "memory", "starts")
 
 
 class TorchEngine:
-    def __init__(self, model: Model, threads: int, bf16: bool) -> None:
-        self._network, self._tensors = model.network, model.tensors
-        self._threads, self._bf16, self._on_host = threads, bf16, model.network.flat.is_cpu
+    defers_values = False
 
-    def running(self) -> contextlib.AbstractContextManager[None]:
-        return torch_threads(self._threads)
+    def __init__(self, model: Model, threads: int, precision: str, num_envs: int = 1) -> None:
+        self._network, self._tensors, self._answer = model.network, model.tensors, model.answer
+        self._bf16, self._on_host = precision == "bf16", model.network.flat.is_cpu
+        self._at_once = max(256, num_envs)  # of samples, in `values`
+        self.running = functools.partial(model.computing, threads, precision)
 
     @contextlib.contextmanager
     def acting(self) -> Iterator[None]:
@@ -38,18 +39,15 @@ class TorchEngine:
     def act(self, obs: Arrays, memory: np.ndarray, noise: np.ndarray | None) -> Decision:
         forward = self._network(self._tensors(obs), self._tensors(memory), bf16=self._bf16)
         actions = forward.policy.sample(None if noise is None else self._tensors(noise))
-        logp, values, memory = (
-            tensor.cpu().numpy()
-            for tensor in (forward.policy.logp(actions), forward.values, forward.memory)
-        )
-        return {key: tensor.cpu().numpy() for key, tensor in actions.items()}, logp, values, memory
+        decision = actions, forward.policy.logp(actions), forward.values, forward.memory
+        return cast(Decision, self._answer(memory, decision))
 
     @torch.no_grad()
-    def values(self, obs: Arrays, memory: np.ndarray) -> np.ndarray:
+    def values(self, obs: Arrays, memory: np.ndarray) -> Any:
         inputs, values = _flat(self._tensors({"obs": obs, "memory": memory}), memory.ndim - 1), []
-        for rows in torch.split(self._tensors(np.arange(len(inputs["memory"]))), _VALUES_AT_ONCE):
+        for rows in torch.split(self._tensors(np.arange(len(inputs["memory"]))), self._at_once):
             values.append(self._network(**_rows(inputs, rows), bf16=self._bf16).values)
-        return torch.cat(values).cpu().numpy().reshape(memory.shape[:-1])
+        return self._answer(memory, torch.cat(values).reshape(memory.shape[:-1]))
 
     def update(
         self, rollout: Rollout, epoch: Epoch, objective: Objective, optimizer: Optimizer
@@ -94,34 +92,29 @@ class TorchEngine:
         if rows.min() < 0:
             real = self._tensors(np.flatnonzero(rows >= 0))
             batch, outputs = _rows(batch, real), Outputs(**_rows(vars(outputs), real))
-        return Minibatch(
-            old_logp=batch.pop("logp"), old_values=batch.pop("values"), **batch
-        ), outputs
+        batch["old_logp"], batch["old_values"] = batch.pop("logp"), batch.pop("values")
+        return Minibatch(**batch), outputs
 
     def _step(self, loss: Tensor, epoch: Epoch, optimizer: Optimizer, step: int) -> Tensor:
         """Backward, clip and move the weights. Returns the gradient's norm before clipping."""
         gradients = torch.autograd.grad(loss, self._network.in_flat, materialize_grads=True)
         for view, of_parameter in zip(optimizer.gradient_views, gradients, strict=True):
             view.copy_(of_parameter.detach())
-        spec, span = optimizer.spec, optimizer.spans[epoch.half]
-        gradient = optimizer.gradient[span]
-        norm = gradient.dot(gradient).sqrt()
-        if spec.max_grad_norm is not None:
-            gradient.mul_((spec.max_grad_norm / (norm + NORM_EPSILON)).clamp(max=1))
-        if optimizer.own:
-            optimizer.step_own(epoch.half, epoch.rate_scale)
-            return norm
+        spec, half = optimizer.spec, epoch.half
+        if optimizer.pool is not None:
+            optimizer.pool(optimizer.gradient)
+        squares = [gradient.dot(gradient) for gradient in optimizer.clipped[half]]
+        for gradient, square in zip(optimizer.clipped[half], squares, strict=True):
+            if spec.max_grad_norm is not None:
+                gradient.mul_((spec.max_grad_norm / (square.sqrt() + NORM_EPSILON)).clamp(max=1))
         correction = math.sqrt(1 - BETA2**step) if spec.adam_style == "tensorflow" else 1
-        adam_step(
-            params=[self._network.flat[span]],
-            grads=[gradient],
-            exp_avgs=[optimizer.moments[0, span]],
-            exp_avg_sqs=[optimizer.moments[1, span]],
-            state_steps=[gradient.new_full((), step - 1)],
-            lr=optimizer.rates[epoch.half] * epoch.rate_scale,
-            eps=spec.adam_epsilon / correction,
-        )
-        return norm
+        for tower, rate, tensors in optimizer.for_adam[half]:
+            steps = [loss.new_full((), step - 1) for _ in tensors["params"]]
+            rate = rate * epoch.rate_scale * optimizer.paces[tower]
+            adam_step(**tensors, state_steps=steps, lr=rate, eps=spec.adam_epsilon / correction)
+        if optimizer.own or optimizer.matrices:
+            optimizer.step_others(half, epoch.rate_scale)
+        return sum(squares[1:], squares[0]).sqrt()
 
 
 def _flat(d: dict[str, Any], axes: int) -> dict[str, Any]:

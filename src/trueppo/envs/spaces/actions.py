@@ -22,6 +22,7 @@ DISCRETE = "discrete"
 CONTINUOUS = "continuous"
 
 _MOST_CATEGORIES = 32  # an integer Box with more values than this is rounded from a continuous one
+_USUAL_COUNT, _LARGEST_LOG = 100, 40.0
 UNBOUNDED = 1e15  # authors write float32's maximum for "no bound"
 
 
@@ -38,6 +39,7 @@ class ActionLeaf:
     high: np.ndarray = dataclasses.field(init=False)
     centre: np.ndarray = dataclasses.field(init=False)
     scale: np.ndarray | None = None
+    is_log: bool = False  # centre and scale are then those of `signed_log` of the action
     ranges: np.ndarray | None = None  # those four together, where a kernel can apply them
 
 
@@ -62,7 +64,7 @@ class ActionLayout:
                 leaf.first, counts = tree.categories(child)
                 self.counts += counts.tolist()
             else:
-                self._set_range(leaf, settings.scale_actions)
+                self._set_range(leaf, settings)
                 self.continuous += size
         if not self.counts and not self.continuous:
             raise ConfigError("The action space is empty. Give the agent something to choose.")
@@ -77,7 +79,7 @@ class ActionLayout:
         # The commonest space skips the general path, which costs as much as a cheap step.
         self._plain_choice = space == spaces.Discrete(max(self.options, 1))
 
-    def _set_range(self, leaf: ActionLeaf, scale_actions: bool) -> None:
+    def _set_range(self, leaf: ActionLeaf, settings: EnvSettings) -> None:
         space, integer = leaf.space, leaf.space.dtype.kind != "f"
         most = 2.0**53 if integer else float(np.finfo(space.dtype).max)
         low, high = (np.ravel(end).astype(np.float64) for end in (space.low, space.high))
@@ -88,7 +90,11 @@ class ActionLayout:
                 f"distribution {self.distribution} needs bounds, and action "
                 f"{tree.dotted(leaf.path, 'space')} has none. Bound it, or use gaussian."
             )
-        if scale_actions or integer or self.distribution != "gaussian":
+        leaf.is_log = integer and settings.count_scale == "log"
+        if leaf.is_log:
+            low, high = _usual_counts(low, high)
+            leaf.centre, leaf.scale = (low + high) / 2, (high - low) / 2
+        elif settings.scale_actions or integer or self.distribution != "gaussian":
             low, high = np.where(bounded, low, -1), np.where(bounded, high, 1)
             leaf.centre = np.clip((low + high) / 2, leaf.low, leaf.high)
             leaf.scale = (high - low) / 2
@@ -111,14 +117,17 @@ class ActionLayout:
             values = np.tanh(values)
         elif self.distribution == "beta":
             values = 2 * values - 1
-        return values if leaf.scale is None else leaf.centre + leaf.scale * values
+        values = values if leaf.scale is None else leaf.centre + leaf.scale * values
+        return signed_exp(values) if leaf.is_log else values
 
     def _decode_leaf(self, leaf: ActionLeaf, actions: Arrays) -> np.ndarray:
         space = leaf.space
         if leaf.ranges is not None:
             values = actions[CONTINUOUS]
             out = np.empty((len(values), leaf.ranges.shape[1]), space.dtype)
-            _into_range(values, leaf.columns.start, leaf.ranges, space.dtype.kind != "f", out)
+            _into_range(
+                values, leaf.columns.start, leaf.ranges, space.dtype.kind != "f", leaf.is_log, out
+            )
             return out if len(space.shape) == 1 else out.reshape(len(out), *space.shape)
         values = self.unclipped(leaf, actions)
         if leaf.key == CONTINUOUS:
@@ -141,6 +150,7 @@ class ActionLayout:
                 if ((values < 0) | (values >= self.counts[leaf.columns]) | (values % 1 != 0)).any():
                     raise ValueError(f"some lie outside {leaf.space}")
             elif leaf.scale is not None:
+                values = signed_log(values) if leaf.is_log else values
                 values = (values - leaf.centre) / np.where(leaf.scale > 0, leaf.scale, 1)
                 inside = values.clip(-1 + 1e-6, 1 - 1e-6)  # a bound itself has no density
                 unsquashed = {"squashed": np.arctanh(inside), "beta": (inside + 1) / 2}
@@ -207,14 +217,33 @@ class ActionLayout:
 
 
 @entry
-def _into_range(values: Array, first: int, ranges: Array, rounds: bool, out: Array) -> None:
+def _into_range(
+    values: Array, first: int, ranges: Array, rounds: bool, is_log: bool, out: Array
+) -> None:
     """`ranges` has rows of centres, scales, lows and highs, for the columns from `first`."""
     for row in range(len(out)):
         for i in range(out.shape[1]):
             value = ranges[0, i] + ranges[1, i] * values[row, first + i]
+            value = math.copysign(math.expm1(abs(value)), value) if is_log else value
             value = ranges[2, i] if value < ranges[2, i] else value
             value = ranges[3, i] if value > ranges[3, i] else value
             out[row, i] = np.rint(value) if rounds else value
+
+
+def signed_log(counts: Any) -> Any:
+    return np.sign(counts) * np.log1p(np.abs(counts, dtype=np.float64))
+
+
+def signed_exp(logs: Any) -> Any:
+    return np.sign(logs) * np.expm1(np.minimum(np.abs(logs), _LARGEST_LOG))
+
+
+def _usual_counts(low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The logs of the bounds. Where one is missing, the first policy keeps near the other."""
+    has_low, has_high = low > -UNBOUNDED, high < UNBOUNDED
+    low = np.where(has_low, low, np.where(has_high, np.minimum(high, 0), 0) - _USUAL_COUNT)
+    high = np.where(has_high, high, np.maximum(low, 0) + _USUAL_COUNT)
+    return signed_log(low), signed_log(high)
 
 
 def _is_discrete(space: Any) -> bool:

@@ -47,6 +47,12 @@ class Layouts:
             text = f"{leaf.key} {leaf.space.shape}, {_span(leaf.columns)}"
             if leaf.key == DISCRETE:
                 text += f", {_brief(self.actions.counts[leaf.columns])} from {_brief(leaf.first)}"
+            elif leaf.is_log:
+                text += (
+                    f", on a log scale from {_brief(leaf.low)} to {_brief(leaf.high)}"
+                    if with_scales
+                    else ", on a log scale"
+                )
             elif with_scales and leaf.scale is not None:
                 low, high = leaf.centre - leaf.scale, leaf.centre + leaf.scale
                 text += f", from {_brief(low)} to {_brief(high)}"

@@ -19,10 +19,15 @@ from trueppo.system.jit import Array, entry
 from trueppo.system.storage import State
 
 SeedOf = Callable[[int], int]  # the seed of a row's present episode
+_CANNOT_BE_SAVED = (
+    "the state of your own vector environment cannot be saved. Weights, optimiser, normalisers and "
+    "counters go on; whatever the simulator keeps, such as a curriculum, is as you built it"
+)
 
 
 class Simulator(abc.ABC):
     has_time_limit = False
+    device: Any = None  # of a simulator that speaks tensors
     # Where learning differs from scoring: each row's reward, and whether its learning episode ends.
     signal: tuple[np.ndarray, np.ndarray] | None = None
 
@@ -146,15 +151,18 @@ class Batch(VectorEnv):
 
     def _seed_of(self, row: int) -> int:
         """The seed that `seeds.spawn` would give this episode, with no state to save."""
-        key = (*self.seeds.spawn_key, self.first + row, int(self.episodes[row]))
+        key = (*self.seeds.spawn_key, self._number(row), int(self.episodes[row]))
         sequence = np.random.SeedSequence(self.seeds.entropy, spawn_key=key)
         return int(sequence.generate_state(1)[0] >> 1)
+
+    def _number(self, row: int) -> int:
+        return self.settings.first_env + self.first + row
 
     def _error(self, problem: BadValue, method: str) -> EnvError:
         row, cure = problem.row, problem.cure or f"Correct what its {method} returns."
         length = self.lengths[row] + (method == "step")
         return EnvError(
-            f"Environment {self.first + row}, step {length} of its episode "
+            f"Environment {self._number(row)}, step {length} of its episode "
             f"{self.episodes[row]}: {problem}. {cure}"
         )
 
@@ -163,13 +171,13 @@ class Batch(VectorEnv):
 
     def state_dict(self) -> list[State]:
         """Only a list of environments can return to its episodes: see `replay`."""
-        obstacle = "it was your own vector environment"
+        obstacle = _CANNOT_BE_SAVED
         return [{"episode": n, "changes": [], "obstacle": obstacle} for n in self.episodes.tolist()]
 
     def load_state_dict(self, states: list[State], obstacle: str | None) -> dict[int, str]:
         self.episodes[:] = [state["episode"] for state in states]
         self.reset()
-        return dict.fromkeys(range(self.num_envs), "it is your own vector environment")
+        return dict.fromkeys(range(self.num_envs), _CANNOT_BE_SAVED)
 
     def close(self) -> None:
         self.simulator.close()

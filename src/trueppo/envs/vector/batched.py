@@ -10,11 +10,13 @@ import numpy as np
 from gymnasium.vector import AutoresetMode
 
 from trueppo.envs import gymnasium_api as api
-from trueppo.envs.spaces.observations import as_array
 
 
-def as_vector(env: Any) -> "Adapter | None":
+def as_vector(env: Any) -> Any:
+    """A Gymnasium vector environment, or None if this is no batched simulator."""
     inner = getattr(env, "unwrapped", env)
+    if isinstance(env, gym.vector.VectorEnv):
+        return env
     if isinstance(env, type) or not hasattr(inner, "num_envs"):
         return None
     if hasattr(env, "step_async"):
@@ -29,6 +31,13 @@ def as_vector(env: Any) -> "Adapter | None":
         observed if isinstance(observed, gym.Space) else _space_of(env.reset()[0]),
         acted if isinstance(acted, gym.Space) else _unbounded(*acted.shape),
     )
+
+
+def has_privileged_group(vector: Any) -> bool:
+    """Isaac Lab calls the other group `policy`, and mjlab `actor`."""
+    space = vector.single_observation_space
+    groups = set(space.keys() if isinstance(space, gym.spaces.Dict) else ())
+    return "critic" in groups and not groups.isdisjoint({"policy", "actor"})
 
 
 def _unbounded(*shape: int) -> gym.spaces.Box:
@@ -49,11 +58,6 @@ class Adapter(gym.vector.VectorEnv[Any, Any, Any]):
         self.num_envs = getattr(simulator, "unwrapped", simulator).num_envs
         self.single_observation_space, self.single_action_space = observed, acted
 
-    @property
-    def has_privileged_group(self) -> bool:
-        space = self.single_observation_space
-        return isinstance(space, gym.spaces.Dict) and {"policy", "critic"} <= space.keys()
-
     def reset(self, *, seed: Any = None, options: Any = None) -> Any:
         return self.simulator.reset(seed=seed)
 
@@ -69,8 +73,8 @@ class _OfRslRl(Adapter):
 
     def step(self, actions: Any) -> Any:
         obs, rewards, dones, extras = self.simulator.step(actions)
-        ended = as_array(dones).astype(bool)
-        cut = ended & as_array(extras.get("time_outs", False)).astype(bool)
+        ended = dones != 0
+        cut = ended & (extras.get("time_outs", False) != 0)
         return obs, rewards, ended & ~cut, cut, {}
 
 

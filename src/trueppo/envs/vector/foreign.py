@@ -41,6 +41,10 @@ def is_in_use(vector: Any) -> bool:
     return id(_identity(vector)) in _OPEN
 
 
+def final_obs_in(info: dict[str, Any]) -> Any:
+    return info.get("final_obs", info.get("final_observation"))
+
+
 def _as_tensors(actions: Any, device: Any) -> Any:
     if isinstance(actions, dict):
         return {key: _as_tensors(child, device) for key, child in actions.items()}
@@ -51,38 +55,41 @@ def _as_tensors(actions: Any, device: Any) -> Any:
 
 class ForeignVector(Simulator):
     def __init__(self, vector: Any, settings: EnvSettings) -> None:
-        if settings.time_limit or settings.env_kwargs:
+        if settings.time_limit:
             raise ConfigError(
-                "max_episode_steps, episode_cap and env_kwargs cannot reach inside a ready vector "
+                "max_episode_steps and episode_cap cannot reach inside a ready vector "
                 "environment. Set them where you build it, and turn them off here."
             )
         spaces = vector.single_observation_space, vector.single_action_space
         super().__init__(vector.num_envs, Layouts.of(*spaces, settings, False), settings)
-        self._vector, self._is_list = vector, isinstance(vector.unwrapped, _LISTS)
+        self.vector, self._is_list = vector, isinstance(vector.unwrapped, _LISTS)
         # Gymnasium's two lists share one metadata dict between instances, so their attribute wins.
         declared = getattr(
             vector.unwrapped, "autoreset_mode", vector.metadata.get("autoreset_mode")
         )
-        self._mode, self._is_guess = (
+        self.mode, self.is_guess = (
             AutoresetMode(declared or AutoresetMode.NEXT_STEP),
             not declared,
         )
-        if type(vector) in _LISTS and self._mode == AutoresetMode.NEXT_STEP:
-            self._mode = AutoresetMode.DISABLED  # they can reset single rows, and waste no step
+        if type(vector) in _LISTS and self.mode == AutoresetMode.NEXT_STEP:
+            self.mode = AutoresetMode.DISABLED  # they can reset single rows, and waste no step
         self._has_mask_method = False
-        self._overwritten_in_a_row, self._has_lacked_final_obs = 0.0, False
-        self._device: Any = None  # of a simulator that speaks tensors
+        self._overwritten_in_a_row, self.has_lacked_final_obs = 0.0, False
         _OPEN[id(_identity(vector))] = self
 
+    @property
+    def resets_in_step(self) -> bool:
+        return self.mode == AutoresetMode.SAME_STEP
+
     def reset(self, seed_of: SeedOf) -> None:
-        rows, inner = range(self.num_envs), self._vector.unwrapped
+        rows, inner = range(self.num_envs), self.vector.unwrapped
         seed = [seed_of(row) for row in rows] if self._is_list else seed_of(0)
-        self._obs, self._info = obs, info = self._vector.reset(seed=seed)
+        self._obs, self._info = obs, info = self.vector.reset(seed=seed)
         first = tree.pick(obs, self.layouts.observations.fields[0].path)
-        self._device = first.device if hasattr(first, "detach") else None
-        if self._is_guess:
-            self._mode = self._mode if self._device is None else AutoresetMode.SAME_STEP
-            log.warning(f"The vector environment is taken to reset as {self._mode}. {_DECLARE}")
+        self.device = first.device if hasattr(first, "detach") else None
+        if self.is_guess:
+            self.mode = self.mode if self.device is None else AutoresetMode.SAME_STEP
+            log.warning(f"The vector environment is taken to reset as {self.mode}. {_DECLARE}")
         if self.layouts.actions.options:
             is_given = MASK_NAME in info or (isinstance(obs, dict) and MASK_NAME in obs)
             self._has_mask_method = not is_given and (
@@ -95,38 +102,35 @@ class ForeignVector(Simulator):
 
     def step(self, actions: Arrays, out: Step) -> None:
         given = self.layouts.actions.decode_batch(actions)
-        given = given if self._device is None else _as_tensors(given, self._device)
-        self._obs, rewards, dead, cut, self._info = self._vector.step(given)
+        given = given if self.device is None else _as_tensors(given, self.device)
+        self._obs, rewards, dead, cut, self._info = self.vector.step(given)
         if (rewards := as_array(rewards)).size != self.num_envs or rewards.dtype.kind not in "biuf":
             raise BadValue(f"the rewards are {rewards!r:.60}, not a number for each environment")
         out.terminated[:], out.truncated[:] = as_array(dead), as_array(cut)
         out.rewards[:], ended = np.ravel(rewards), out.terminated | out.truncated
-        if self._is_guess and (wrong := ~out.valid & (ended | (out.rewards != 0))).any():
+        if self.is_guess and (wrong := ~out.valid & (ended | (out.rewards != 0))).any():
             problem = "the step after an ending was played, so it resets in the same step"
             raise BadValue(problem, int(wrong.argmax()), _DECLARE)
-        rows = np.flatnonzero(ended) if self._mode == AutoresetMode.SAME_STEP else _NO_ROWS
+        rows = np.flatnonzero(ended) if self.resets_in_step else _NO_ROWS
         earlier = [raw[rows] for raw in self.raw_obs]
         self._copy_latest(np.flatnonzero(~ended) if self.layouts.masked else ())
         if len(rows):
             self._copy_final(rows, earlier, out.truncated[rows])
+        last_info = self._last_info() if self.info_keys else {}
         for row in np.flatnonzero(out.valid).tolist() if self.info_keys else ():
-            info = _row_of(self._last_info() if ended[row] else self._info, row)
+            info = _row_of(self._info, row) | (_row_of(last_info, row) if ended[row] else {})
             with _about(row):
                 out.info[row] = [api.info_number(info, key) for key in self.info_keys]
 
     def _copy_final(self, rows: np.ndarray, earlier: list[np.ndarray], cut: np.ndarray) -> None:
         """Put back the last observations of the rows that have been reset."""
-        final = self._info.get("final_obs", self._info.get("final_observation"))
+        final = final_obs_in(self._info)
         after_reset, observations = [raw[rows] for raw in self.raw_obs], self.layouts.observations
         if final is None:
             for raw, before_step in zip(self.raw_obs, earlier, strict=True):
                 raw[rows] = before_step
-            if cut.any() and not self._has_lacked_final_obs:
-                self._has_lacked_final_obs = True
-                log.warning(
-                    "The simulator gives no last observation of an episode that is cut short. As "
-                    "in rsl_rl, the one before it is bootstrapped from."
-                )
+            if cut.any():
+                self.warn_of_missing_final_obs()
             return
         if isinstance(final, list) or getattr(final, "dtype", None) == np.dtype(object):
             for row in rows.tolist():
@@ -140,6 +144,14 @@ class ForeignVector(Simulator):
             for looks_so in overwritten[cut & ~_same_rows(earlier, after_reset)]:
                 self._watch_for_reuse(looks_so)
 
+    def warn_of_missing_final_obs(self) -> None:
+        if not self.has_lacked_final_obs:
+            self.has_lacked_final_obs = True
+            log.warning(
+                "The simulator gives no last observation of an episode that is cut short. As in "
+                "rsl_rl, the one before it is bootstrapped from."
+            )
+
     def _watch_for_reuse(self, looks_overwritten: bool) -> None:
         """One final observation may equal the next first one by chance. Many in a row do not."""
         self._overwritten_in_a_row += 1 if looks_overwritten else -math.inf
@@ -151,12 +163,12 @@ class ForeignVector(Simulator):
             )
 
     def restart(self, rows: list[int], seed_of: SeedOf) -> bool:
-        if self._mode == AutoresetMode.NEXT_STEP:
+        if self.mode == AutoresetMode.NEXT_STEP:
             return False
-        if self._mode == AutoresetMode.DISABLED:
+        if self.mode == AutoresetMode.DISABLED:
             ended = np.isin(range(self.num_envs), rows)
             seeds = [seed_of(row) if has_ended else None for row, has_ended in enumerate(ended)]
-            self._obs, self._info = self._vector.reset(
+            self._obs, self._info = self.vector.reset(
                 seed=seeds if self._is_list else None, options={"reset_mask": ended}
             )
         self._copy_latest(rows)
@@ -167,7 +179,7 @@ class ForeignVector(Simulator):
             raw[:] = field.read(self._obs, self.num_envs)
         if not self.layouts.masked:
             return
-        masks, inner = {}, self._vector.unwrapped
+        masks, inner = {}, self.vector.unwrapped
         if self._has_mask_method:
             masks[MASK_NAME] = inner.call("action_masks") if self._is_list else inner.action_masks()
         else:
@@ -183,21 +195,21 @@ class ForeignVector(Simulator):
 
     def _last_info(self) -> dict[str, Any]:
         """Where the rows that have just ended have their last `info`."""
-        same_step = self._mode == AutoresetMode.SAME_STEP
-        return dict(self._info.get("final_info", {}) if same_step else self._info)
+        info = self._info.get("final_info", {}) if self.resets_in_step else self._info
+        return {k: as_array(v) if hasattr(v, "detach") else v for k, v in info.items()}
 
     def final_info(self, rows: list[int]) -> dict[int, dict[str, float]]:
         info = self._last_info()
         return {row: api.numbers_in(_row_of(info, row)) for row in rows} if info else {}
 
     def reach(self, method: str, name: str, /, *args: Any, **kwargs: Any) -> list[Any]:
-        if not hasattr(self._vector.unwrapped, method):
+        if isinstance(self.vector, Adapter) or not hasattr(self.vector.unwrapped, method):
             raise ConfigError(f"Your vector environment has no {method}. Use its own interface.")
         args = ([args[0]] * self.num_envs,) if method == "set_attr" else args
-        return list(getattr(self._vector.unwrapped, method)(name, *args, **kwargs) or ())
+        return list(getattr(self.vector.unwrapped, method)(name, *args, **kwargs) or ())
 
     def close(self) -> None:
-        _OPEN.pop(id(_identity(self._vector)), None)
+        _OPEN.pop(id(_identity(self.vector)), None)
 
 
 def _same_rows(first: list[np.ndarray], second: list[np.ndarray]) -> np.ndarray:

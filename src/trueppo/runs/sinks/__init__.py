@@ -1,7 +1,7 @@
 """Whatever hears each iteration of a run: logs, evaluations, live checks."""
 
 from trueppo.system.storage import State
-from trueppo.training.progress import Iteration
+from trueppo.training.progress import Iteration, endings_of
 
 
 class Sink:
@@ -25,5 +25,4 @@ def passes(every: int | None, before: int, after: int) -> bool:
 
 
 def is_due(every: int | None, iteration: Iteration) -> bool:
-    step = iteration.global_step
-    return every is not None and passes(every, step - int(iteration.rollout.valid.sum()), step)
+    return passes(every, endings_of(iteration).steps_before, iteration.global_step)

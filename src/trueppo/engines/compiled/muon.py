@@ -1,0 +1,108 @@
+"""Muon's step on one matrix, as in `engines/muon.py`.
+
+The matrix is copied with its long side as the rows, into room that is padded with zeros.
+"""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from trueppo.engines.compiled.lanes import LANES, Pointer, floats, fma, integers, rows_at
+from trueppo.engines.compiled.plan import address, aligned, plan_at
+from trueppo.engines.muon import MOMENTUM, NEWTON_SCHULZ, ROUNDS, SMALLEST_NORM
+from trueppo.system.jit import job, routine
+
+_TILE_ROWS, _TILE_COLUMNS = 4, 2 * LANES
+_FIELDS = 7  # of a matrix in the table
+_A, _B, _C = NEWTON_SCHULZ
+
+
+class Table:
+    """Each matrix's place in the flat buffer and its shape, then its padded shape and its room."""
+
+    def __init__(self, matrices: Sequence[tuple[int, int, int]]) -> None:
+        self._rooms, entries = [], []
+        for offset, *shape in matrices:
+            width = min(shape) + -min(shape) % _TILE_COLUMNS
+            height = max(width, max(shape) + -max(shape) % _TILE_ROWS)
+            stride = width // LANES + 1  # odd, so that rows fall in different sets of the cache
+            self._rooms.append(aligned((2 * (height + width), stride, LANES)))
+            entries.append((offset, *shape, height, width, stride, address(self._rooms[-1])))
+        self.entries = np.array(entries, np.int64).reshape(-1, _FIELDS)
+
+
+@routine
+def _product(
+    out: int, left: int, right: int, sizes: tuple[int, int, int, int], is_gram: bool
+) -> None:
+    """out = left @ right; or left.T @ right, if that is symmetric and so needs half the sums."""
+    rows, inner, width, stride = sizes
+    down, across = (1, stride * LANES) if is_gram else (stride * LANES, 1)
+    for column in range(0, width, _TILE_COLUMNS):
+        x = rows_at(right) + column // LANES
+        for row in range(0, column + _TILE_COLUMNS if is_gram else rows, _TILE_ROWS):
+            w0 = floats(left) + row * down
+            w1, w2, w3 = w0 + down, w0 + 2 * down, w0 + 3 * down
+            a, b, c, d, e, f, g, h = 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0
+            for i in range(inner):
+                u, v, k = x[i * stride], x[i * stride + 1], i * across
+                a, b, c, d = fma(w0[k], u, a), fma(w0[k], v, b), fma(w1[k], u, c), fma(w1[k], v, d)
+                e, f, g, h = fma(w2[k], u, e), fma(w2[k], v, f), fma(w3[k], u, g), fma(w3[k], v, h)
+            y = rows_at(out) + (row * stride + column // LANES)
+            y[0], y[1], y[stride], y[stride + 1] = a, b, c, d
+            y[2 * stride], y[2 * stride + 1], y[3 * stride], y[3 * stride + 1] = e, f, g, h
+    numbers = floats(out)
+    for row in range(rows if is_gram else 0):
+        for column in range(row - row % _TILE_COLUMNS):
+            numbers[row * across + column] = numbers[column * across + row]
+
+
+@routine
+def _orthogonalize(entry: Pointer, norm: float) -> int:
+    """Of the matrix at the start of its room. Returns the address of the result."""
+    height, width, stride, x = entry[3], entry[4], entry[5], entry[6]
+    row_bytes = stride * LANES * 4
+    spare, gram = x + height * row_bytes, x + 2 * height * row_bytes
+    factor = gram + width * row_bytes
+    for i in range(height * stride):
+        rows_at(x)[i] /= max(norm, SMALLEST_NORM)
+    for _ in range(ROUNDS):
+        _product(gram, x, x, (width, height, width, stride), True)
+        _product(factor, gram, gram, (width, width, width, stride), True)
+        for i in range(width * stride):
+            rows_at(factor)[i] = fma(rows_at(factor)[i], _C, rows_at(gram)[i] * _B)
+        for i in range(width):
+            floats(factor)[i * stride * LANES + i] += _A
+        _product(spare, x, factor, (height, width, width, stride), False)
+        x, spare = spare, x
+    return int(x)
+
+
+@job
+def step(plan_address: int, block: int, number: int) -> None:
+    plan = plan_at(plan_address)
+    entry = integers(plan.matrices) + number * _FIELDS
+    offset, rows, columns = entry[0], entry[1], entry[2]
+    is_critic = offset >= plan.split
+    if not plan.first_tower <= is_critic < plan.first_tower + plan.towers:
+        return
+    down, across = (entry[5] * LANES, 1) if rows >= columns else (1, entry[5] * LANES)
+    weights, gradient = floats(plan.flat) + offset, floats(plan.gradient) + offset
+    momentum, room = floats(plan.moments) + offset, floats(entry[6])
+    scale, squares = np.float32(plan.critic_scale if is_critic else plan.policy_scale), 0.0
+    for row in range(rows):
+        for column in range(columns):
+            i = row * columns + column
+            g = gradient[i] * scale
+            momentum[i] += np.float32(1 - MOMENTUM) * (g - momentum[i])
+            room[row * down + column * across] = ahead = g + np.float32(MOMENTUM) * (
+                momentum[i] - g
+            )
+            squares += ahead * ahead
+    direction = floats(_orthogonalize(entry, math.sqrt(squares)))
+    rate = plan.muon_learning_rate * (1.0 if is_critic else plan.pace)
+    size = np.float32(rate * math.sqrt(max(1, rows / columns)))
+    for row in range(rows):
+        for column in range(columns):
+            weights[row * columns + column] -= size * direction[row * down + column * across]
