@@ -187,7 +187,7 @@ def cost() -> None:
                     seconds[live] += (time.perf_counter() - started) * bool(index)
             for run in runs.values():
                 run.close()
-            weights = [run._trainer.model.network.flat for run in runs.values()]
+            weights = [run._trainer.learners[0].model.network.flat for run in runs.values()]
             assert weights[0].equal(weights[1]), "the live checks changed the result"
         shares.append(round(seconds[True] / seconds[False] - 1, 4))
     results.keep("diagnosis", "cost", {"rounds": shares, "median": statistics.median(shares)})

@@ -86,10 +86,10 @@ def floor_us(run: trueppo.Run) -> dict:
         game.ale.act(0)
     emulator = (time.perf_counter() - started) / 500
 
-    layers = run._trainer.model.network.actor.encoder.images[0].convolutions
+    layers = run._trainer.learners[0].model.network.actor.encoder.images[0].convolutions
     shape = (config.batch_size // config.num_minibatches, *game.observation_space.shape)
     images, times = torch.rand(shape).permute(0, 3, 1, 2), []
-    with run._trainer.learner.engine.running():
+    with run._trainer.learners[0].engine.running():
         for _ in range(3):
             started, x = time.perf_counter(), images
             for layer in layers:

@@ -28,7 +28,7 @@ def discrete(choices):
 
 
 def weights(run):
-    return run._trainer.model.network.flat.numpy().copy()
+    return run._trainer.learners[0].model.network.flat.numpy().copy()
 
 
 def rows(path):

@@ -12,8 +12,10 @@ from trueppo.envs.source import EnvLike
 from trueppo.errors import ConfigError
 from trueppo.experiments import plan
 from trueppo.experiments.study import Study, TrialState
-from trueppo.training.agent import Agent, read_agent
+from trueppo.training.agent import Agent
 from trueppo.training.evaluation import Evaluation, evaluate_agent
+from trueppo.training.games.agents import Agents, read_any
+from trueppo.training.games.matches import evaluate_agents
 from trueppo.training.start import agent_file, configured, examined, read_start
 
 __all__ = ["Agent", "Run", "evaluate", "experiment", "load", "resume", "train"]
@@ -39,29 +41,39 @@ def resume(path: PathLike, *, env: EnvLike | None = None, **settings: Any) -> Ru
     return _to_its_end(Run.open(path, env=env, **settings))
 
 
-def load(path: PathLike, *, encoder: Any = None, memory: Any = None) -> Agent:
-    """The agent of a run folder or agent file. No code that the file names is imported."""
-    return read_agent(agent_file(path), encoder=encoder, memory=memory)
+def load(path: PathLike, *, encoder: Any = None, memory: Any = None) -> Any:
+    """The `Agent` of a run folder or agent file. No code that the file names is imported.
+
+    For a game it is a table of them, by player.
+    """
+    return read_any(agent_file(path), encoder=encoder, memory=memory)
 
 
 def evaluate(
-    agent: Agent | PathLike,
+    agent: Agent | Agents | PathLike,
     env: EnvLike | None = None,
     episodes: int = 100,
     *,
     deterministic: bool = False,
     seed: int | None = None,
     env_kwargs: Mapping[str, Any] | None = None,
+    opponent: Any = None,
 ) -> Evaluation:
     """The scores of whole episodes, on the agent's own environment unless `env` is given.
 
     `env_kwargs` are laid over those that the agent trained with, where the environment is the same.
+    In a game, `opponent` is `random`, an agent or a function, which our players meet in turn.
     """
-    agent = agent if isinstance(agent, Agent) else load(agent)
+    player = agent if isinstance(agent, Agent | Agents) else load(agent)
     if isinstance(episodes, bool) or not isinstance(episodes, numbers.Integral) or episodes < 1:
         raise ConfigError(f"episodes is {episodes!r}, but must be a whole number, 1 or more.")
-    options = {"deterministic": deterministic, "seed": Config(seed=seed).seed}
-    return evaluate_agent(agent, int(episodes), env=env, env_kwargs=env_kwargs, **options)
+    options: dict[str, Any] = {"deterministic": deterministic, "seed": Config(seed=seed).seed}
+    options |= {"env": env, "env_kwargs": env_kwargs}
+    if isinstance(player, Agents):
+        return evaluate_agents(player, int(episodes), opponent=opponent, **options)
+    if opponent is not None:
+        raise ConfigError("opponent is for games, and this agent plays alone. Leave it out.")
+    return evaluate_agent(player, int(episodes), **options)
 
 
 def experiment(

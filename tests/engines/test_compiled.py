@@ -65,7 +65,7 @@ def test_the_compiled_engine_matches_autograd(
     config = config.replace(epochs=1, adam_epsilon=1e-3, learning_rate=0.01)
     env = Anything(observed, spaces.Tuple(parts), sum(counts) * masked)
     with Run(env, config) as run:
-        learner = run._trainer.learner
+        learner = run._trainer.learners[0]
         next(run)  # so that Adam has a past
         rollout = copy.deepcopy(next(run).rollout)
     model, flat = learner.model, learner.model.network.flat
@@ -151,7 +151,7 @@ def test_a_minibatch_of_several_chunks_on_two_threads_matches_autograd(critic):
 def test_auto_falls_back_and_asking_outright_says_why(options, cause, caplog):
     caplog.set_level("INFO")
     with Run(Anything, Config(**options)) as run:
-        assert dataclasses.astuple(run._trainer.learner.choice)[1:3] == ("torch", cause)
+        assert dataclasses.astuple(run._trainer.learners[0].choice)[1:3] == ("torch", cause)
         next(run)
     assert caplog.text.count(f"slower for an MLP, because {cause}") == 1
     with pytest.raises(trueppo.Error, match=cause):

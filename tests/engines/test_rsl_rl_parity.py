@@ -58,7 +58,7 @@ def test_updates_end_with_rsl_rls_weights(learning_rate, monkeypatch):
     peer, simulator, rates = OnPolicyRunner(Walkers(), settings).alg, Walkers(), set()
     config = Config.from_preset("robotics", critic_only_keys="critic", seed=1, eval_episodes=0)
     with Run(simulator, config.replace(learning_rate=learning_rate, device="cpu")) as run:
-        learner = run._trainer.learner
+        learner = run._trainer.learners[0]
         for ours, theirs in pairs(learner.model.network, peer):
             theirs.data.copy_(ours.data)
         shuffler = np.random.default_rng()

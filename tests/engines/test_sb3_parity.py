@@ -90,11 +90,11 @@ def test_one_update_gives_sb3s_advantages_and_weights(observed, acted, engine, m
     with Run(
         factory(), config.replace(shared_encoder=pixels, precision="fp32", device="cpu")
     ) as run:
-        ours = run._trainer.model.network.trainable()
+        ours = run._trainer.learners[0].model.network.trainable()
         for our, their in zip(ours, in_our_layout(peer.policy, pixels), strict=True):
             our.data.copy_(their)
         before = [our.detach().clone() for our in ours]
-        run._trainer.learner.algorithm.shuffler = Orders(transposed=False)
+        run._trainer.learners[0].algorithm.shuffler = Orders(transposed=False)
         rollout = next(run).rollout
     assert rollout.truncated.any() and rollout.terminated.any()
 

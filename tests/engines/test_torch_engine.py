@@ -54,7 +54,7 @@ def test_the_ratio_is_one_with_images_memory_and_masks(precision, tolerance):
 def test_auto_precision_follows_the_cpus_features(features, expected, monkeypatch):
     monkeypatch.setattr(machine, "_cpu_field", lambda name: features)
     with Run(Anything(IMAGE), SHORT.replace(device="cpu")) as run:
-        assert run._trainer.learner.choice.precision == expected
+        assert run._trainer.learners[0].choice.precision == expected
 
 
 class Noisy(nn.Module):
@@ -106,7 +106,7 @@ def test_an_epoch_on_a_device_never_reads_a_value_back():
     # A tensor on `meta` has no values, so any wait for one raises.
     config = SHORT.replace(memory="lstm", target_kl=0.01, value_clip=0.2, dual_clip=3)
     with Run(Anything(IMAGE, MIXED, options=5), config) as run:
-        learner, rollout = run._trainer.learner, copy.deepcopy(next(run).rollout)
+        learner, rollout = run._trainer.learners[0], copy.deepcopy(next(run).rollout)
     learner.model.network.place(torch.device("meta"))
     engine = TorchEngine(learner.model, 1, "fp32")
     optimizer = Optimizer(learner.model.network, learner.optimizer.spec)
@@ -119,9 +119,9 @@ def test_a_device_that_steps_past_the_kl_limit_takes_the_steps_back():
     config, found = SHORT.replace(engine="torch", target_kl=1e-3, epochs=3), []
     for on_host in (True, False):
         with Run(Cue, config) as run:
-            run._trainer.learner.engine._on_host = on_host
+            run._trainer.learners[0].engine._on_host = on_host
             assert next(run).metrics["policy_steps"] < 4
-        found.append((weights(run), run._trainer.learner.optimizer.moments.numpy()))
+        found.append((weights(run), run._trainer.learners[0].optimizer.moments.numpy()))
     np.testing.assert_equal(*found)
 
 

@@ -51,7 +51,7 @@ def inputs(kind, units, quiet):
     with trueppo.Run(lambda: Measured(kind, units, quiet), config) as run:
         for iteration in run:
             seen.append(iteration.rollout.obs[VECTOR].ravel().copy())
-            for key, pixels in run._trainer.model.pixels():
+            for key, pixels in run._trainer.learners[0].model.pixels():
                 seen.append(pixels(torch.tensor(iteration.rollout.obs[key][-1])).numpy().ravel())
     return np.concatenate(seen)
 

@@ -69,7 +69,9 @@ class Recurrent(nn.Module):
 
     def forward(self, obs):
         self.lstm.flatten_parameters()
-        assert self.lstm.training or not torch.is_grad_enabled()  # or cuDNN would refuse the backward pass
+        assert (
+            self.lstm.training or not torch.is_grad_enabled()
+        )  # or cuDNN would refuse the backward pass
         return self.lstm(obs["policy"].unsqueeze(2))[0][:, -1]
 
 
@@ -90,7 +92,7 @@ def iterations(simulator, recipe):
             (iteration.episodes, iteration.rollout.advantages.copy(), iteration.metrics["loss"])
             for iteration in run
         ]
-    return rows, run._trainer.model.state_dict()
+    return rows, run._trainer.learners[0].model.state_dict()
 
 
 @pytest.mark.parametrize("recipe", RECIPES)
@@ -194,7 +196,7 @@ def test_convolutions_repeat_and_use_tf32_only_if_asked(gpu, precision):
 
 def test_a_users_lstm_encoder_trains(gpu):
     with Run(Drift(), Config(encoder=Recurrent, **SHORT)) as run:
-        lstm = run._trainer.model.network.actor.encoder.module.lstm
+        lstm = run._trainer.learners[0].model.network.actor.encoder.module.lstm
         before = lstm.weight_hh_l0.detach().clone()
         assert max(iteration.metrics["first_ratio_error"] for iteration in run) < 1e-4
     assert (lstm.weight_hh_l0 != before).all()

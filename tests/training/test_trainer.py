@@ -40,7 +40,7 @@ def test_spinning_up_stops_the_policy_and_not_the_critic():
     with Run(Cue, config) as run:
         steps = next(run).metrics["policy_steps"]
     assert 0 < steps < 80
-    assert run._trainer.learner.optimizer.steps == {"both": 0, "policy": steps, "value": 80}
+    assert run._trainer.learners[0].optimizer.steps == {"both": 0, "policy": steps, "value": 80}
 
 
 def test_rewards_to_go_targets_and_episodes_cut_at_each_rollout():

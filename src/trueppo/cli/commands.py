@@ -7,11 +7,12 @@ import re
 import shlex
 import sys
 from argparse import Namespace
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import trueppo
-from trueppo.analysis.wording import format_score
+from trueppo.analysis.wording import format_score, printable
 from trueppo.cli.results import exit_status, show_check, show_diagnosis, show_report
 from trueppo.config import Config
 from trueppo.config.files import preset_names, preset_text, read_settings
@@ -53,7 +54,7 @@ def resume(args: Namespace) -> int:
 def eval(args: Namespace) -> int:
     given = Config(**args.settings)
     options: Any = {"env": args.env, "seed": given.seed, "env_kwargs": given.env_kwargs}
-    options["deterministic"] = args.deterministic
+    options |= {"deterministic": args.deterministic, "opponent": args.opponent}
     with contextlib.redirect_stdout(sys.stderr):  # an environment may print
         agent = _load(args)
         if args.video:
@@ -66,6 +67,9 @@ def eval(args: Namespace) -> int:
         _print_json({"mean": result.mean, "std": result.std, **vars(result)})
         return 0
     print(f"Score {result.mean:.6g} +/- {result.std:.4g} (std) in {len(result.returns)} episodes")
+    for player, row in result.players.items():
+        results = ", ".join(f"{row[name]} {name}" for name in ("wins", "draws", "losses"))
+        print(f"{printable(player)}: score {row['mean']:.4g}, {results}")
     if result.success_rate is not None:
         print(f"Success rate {result.success_rate:.0%}")
     if result.unfinished:
@@ -77,6 +81,12 @@ def export(args: Namespace) -> int:
     from trueppo.export.onnx import write_onnx
 
     agent = _load(args)
+    if isinstance(agent, Mapping):
+        if args.player is None and len(agent.policies) > 1:  # type: ignore[attr-defined]
+            raise ConfigError(f"The players differ. Name one with --player: {', '.join(agent)}.")
+        agent = agent[args.player or next(iter(agent))]
+    elif args.player is not None:
+        raise ConfigError("--player is for games, and this agent plays alone. Leave it out.")
     print(write_onnx(agent, Path(args.onnx)))
     return 0
 

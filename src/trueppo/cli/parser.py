@@ -12,6 +12,7 @@ from trueppo.config.settings import CHANGEABLE_ON_RESUME, NETWORK_PARTS, SETTING
 from trueppo.errors import ConfigError, suggest
 
 _ENV = "a Gymnasium id, an Atari game, module:Id-v0 or path/to/file.py:Name"
+_SEVERAL_WORDS = ("policies", "opponents")  # as in `--opponents red=random blue=random`
 _AGENT = "a run folder or an agent file"
 
 
@@ -76,7 +77,7 @@ def _add_settings(parser: argparse.ArgumentParser, names: Iterable[str]) -> None
             group.add_argument(
                 f"--no-{flag}", action="store_false", help=argparse.SUPPRESS, **common
             )
-        elif get_origin(field.type) is tuple:
+        elif get_origin(field.type) is tuple or name in _SEVERAL_WORDS:
             shape["nargs"] = "+"
         group.add_argument(f"--{flag}", help=field.metadata["help"], **shape, **common)
 
@@ -114,6 +115,8 @@ def _eval(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--env", help=f"{_ENV}; if absent, the agent's own")
     parser.add_argument("--episodes", type=int, default=100, metavar="N", help="default: 100")
     parser.add_argument("--deterministic", action="store_true", help="take the likeliest actions")
+    opponent = "in a game: random, an agent or file.py:function; our players take turns against it"
+    parser.add_argument("--opponent", metavar="WHO", help=opponent)
     parser.add_argument("--video", metavar="FILE", help="record one episode, as .mp4 or .gif")
     _add_json(parser)
     _add_settings(parser, ["seed", "env_kwargs", *NETWORK_PARTS])
@@ -123,6 +126,7 @@ def _export(parser: argparse.ArgumentParser) -> None:
     """Write an agent as an ONNX graph: raw observations in, valid actions out."""
     parser.add_argument("agent", metavar="AGENT", help=_AGENT)
     parser.add_argument("--onnx", metavar="FILE", required=True)
+    parser.add_argument("--player", metavar="NAME", help="in a game with several policies")
     _add_settings(parser, NETWORK_PARTS)
 
 

@@ -11,9 +11,11 @@ from collections.abc import Sequence
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
-from trueppo.analysis.wording import format_score
+from trueppo.analysis.wording import format_score, printable
 from trueppo.diagnosis.training.live import Run
 from trueppo.runs.sinks import passes
+from trueppo.training.games.agents import Agents
+from trueppo.training.progress import Iteration
 
 _BLOCKS = "▁▂▃▄▅▆▇█"
 _CURVE_POINTS = 16
@@ -42,8 +44,8 @@ def follow(run: Run, is_original_atari: bool = False) -> None:
             if is_original_atari and iteration.index == min(1, total // config.batch_size - 1):
                 seconds = total * (now - marks[-2][0]) / config.batch_size
                 print(_hint(total, seconds), file=sys.stderr, flush=True)
-            score = iteration.mean_reward
-            text = f"{left} left  {speed:,.0f} steps/s  score {format_score(score)}"
+            score, standing = _standing(run, iteration)
+            text = f"{left} left  {speed:,.0f} steps/s  {standing}"
             if console.is_terminal:
                 if passes(max(1, total // 50), before, step) and not math.isnan(score):
                     curve.append(score)
@@ -54,6 +56,19 @@ def follow(run: Run, is_original_atari: bool = False) -> None:
             if by_time or passes(config.log_every, before, step) or step >= total:
                 print(f"step {step:,} of {total:,}  {text}", file=sys.stderr, flush=True)
                 printed_at = now
+
+
+def _standing(run: Run, iteration: Iteration) -> tuple[float, str]:
+    """The figure that the little curve follows, and the words for it."""
+    row, score = iteration.metrics, iteration.mean_reward
+    if not isinstance(run.agent, Agents):
+        return score, f"score {format_score(score)}"
+    if "rating" in row:
+        return row[
+            "rating"
+        ], f"rating {row['rating']:.0f}  wins {row['wins_vs_random']:.0%} against random play"
+    shown = (f"{name} {format_score(row[f'{name}/score'])}" for name in run.agent.players[:4])
+    return score, printable(", ".join(shown))
 
 
 def _hint(steps: int, seconds: float) -> str:

@@ -90,7 +90,9 @@ def _number(value: Any) -> Any:
 def _table(text: str) -> Any:
     if text.startswith("{"):
         return _literal(text)
-    pairs = [pair.split("=", 1) for pair in re.split(r"[,\s]\s*(?=[A-Za-z_]\w*\s*=)", text) if pair]
+    pairs = [
+        pair.split("=", 1) for pair in re.split(r"[,\s]\s*(?=[A-Za-z_][\w.]*\s*=)", text) if pair
+    ]
     return {key.strip(): _literal(item.strip()) for key, item in pairs}
 
 

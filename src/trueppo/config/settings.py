@@ -3,9 +3,11 @@
 import ast
 import dataclasses
 import functools
+import os
 import re
 import tomllib
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any, Literal, Self
 
 import tomli_w
@@ -34,9 +36,9 @@ def _setting(group: str, default: Any, help: str, **limits: float) -> Any:
     return dataclasses.field(default=default, metadata=metadata)
 
 
-_run, _machine, _env, _atari, _rollout, _update, _part, _network = (
-    functools.partial(_setting, group)
-    for group in ("run", "machine", "environment", "Atari", "rollout", "update", "part", "network")
+_GROUPS = ("run", "machine", "environment", "Atari", "game", "rollout", "update", "part", "network")
+_run, _machine, _env, _atari, _game, _rollout, _update, _part, _network = (
+    functools.partial(_setting, group) for group in _GROUPS
 )
 
 
@@ -119,6 +121,16 @@ class Config:
     full_action_space: bool = _atari(False, "All 18 actions, not the game's minimal set.")
     max_episode_frames: int = _atari(108_000, "A game's time limit.", least=1, most=2**31 - 1)
 
+    policies: Literal["auto", "separate"] | dict[str, Any] = _game(
+        "auto", "auto: players with equal spaces share one. separate; or name=[players],..."
+    )
+    central_critic: bool = _game(False, "The critic sees env.state(), or everyone's observation.")
+    self_play: Literal["latest", "pool"] = _game("latest", "pool: earlier versions play too.")
+    pool_size: int = _game(10, "Earlier versions that the pool keeps.", least=1, most=1000)
+    opponents: dict[str, Any] = _game(
+        {}, "player=random, an agent's path or file.py:function. These do not learn."
+    )
+
     num_envs: int = _rollout(8, "Environments stepped side by side.", least=1, most=65_536)
     rollout_steps: int = _rollout(
         128, "Steps of each environment an iteration.", least=1, most=10**6
@@ -126,6 +138,9 @@ class Config:
     reset_each_rollout: bool = _rollout(False, "Cut all episodes at each rollout's end.")
     gamma: float = _rollout(0.99, "Discount; 1 / (1 - gamma) is the horizon.", least=0, most=1)
     gae_lambda: float = _rollout(0.95, "0 trusts the critic, 1 the rewards.", least=0, most=1)
+    value_lambda: float | None = _rollout(
+        None, "In place of gae_lambda, for the critic's targets.", least=0, most=1
+    )
     bootstrap_time_limit: bool = _rollout(True, "Off treats a time limit as death.")
     value_target: Literal["gae", "rewards_to_go"] = _rollout("gae", "What the critic is fitted to.")
 
@@ -253,8 +268,9 @@ class Config:
                 "value_epochs counts the passes of the critic's own optimiser, and there is none. "
                 "Set value_learning_rate too."
             )
-        for name in ("value_learning_rate", "critic_only_keys"):
-            if self.shared_encoder and getattr(self, name) not in (None, ()):
+        for name in ("value_learning_rate", "critic_only_keys", "central_critic"):
+            value = getattr(self, name)
+            if self.shared_encoder and value is not False and value not in (None, ()):
                 raise ConfigError(f"{name} needs a separate critic. Set shared_encoder to false.")
         is_exact = self.kl_goal is not None and self.kl_steering == "each_minibatch"
         if is_exact and self.distribution == "beta":
@@ -262,7 +278,7 @@ class Config:
         if self.eval_every is not None and self.eval_episodes == 0:
             raise ConfigError("eval_every is set, but eval_episodes is 0. Raise eval_episodes.")
         for name, built_in in PARTS.items():
-            text = value if isinstance(value := getattr(self, name), str) else ":"
+            text = given if isinstance(given := getattr(self, name), str) else ":"
             if not (text in built_in or usercode.names_code(text) or usercode.is_placeholder(text)):
                 ours = (
                     f"{suggest(text, built_in)} Use {' or '.join(built_in)}. " if built_in else ""
@@ -279,6 +295,7 @@ OF_THE_WEIGHTS = (
     *("encoder", "hidden_sizes", "activation", "shared_encoder", "memory", "memory_size"),
     *("distribution", "scale_actions", "full_action_space", "frame_size", "frame_stack"),
     *("stack_padding", "image_layout", "critic_only_keys", "ignore_keys", "subtract_background"),
+    *("central_critic", "policies"),
     *("layer_norm", "normalize_obs", "unit_free", "obs_clip", "normalize_reward"),
     *("std_parameter", "count_scale"),
 )
@@ -290,12 +307,12 @@ OF_THE_RECIPE = tuple(
     if f.metadata["group"] not in ("run", "machine") and name != "replay_on_resume"
 )
 _LONGEST_TABLE = 4_000_000  # characters, so that a run's config.toml can always be read back
-_TABLES = ("env_kwargs", "eval_env_kwargs")
+TABLES = ("env_kwargs", "eval_env_kwargs", "opponents")  # which may hold any Python object
 CHANGEABLE_ON_RESUME = (
     "stop_at",
     *OF_THE_MACHINE,
     *PARTS,
-    *_TABLES,
+    *TABLES,
     "replay_on_resume",
 )
 
@@ -326,11 +343,21 @@ def to_stored(config: Config) -> dict[str, Any]:
         elif name in PARTS:
             is_name = isinstance(value, str)
             stored[name] = usercode.absolute(value) if is_name else usercode.placeholder(value)
-        elif name in _TABLES:
+        elif name == "opponents":
+            stored[name] = _stored_table({k: _anywhere(given) for k, given in value.items()})
+        elif name in TABLES:
             stored[name] = _stored_table(value)
         elif isinstance(value, tuple):
             stored[name] = list(value)
     return stored
+
+
+def _anywhere(given: Any) -> Any:
+    """A name of code, or a path, that holds from any working directory."""
+    if isinstance(given, str) and (usercode.names_code(given) or usercode.is_placeholder(given)):
+        return usercode.absolute(given)
+    is_path = isinstance(given, str | os.PathLike) and given != "random"
+    return str(Path(given).expanduser().resolve()) if is_path else given
 
 
 def _stored_table(table: dict[str, Any]) -> dict[str, Any] | str:

@@ -13,6 +13,7 @@ from trueppo.config import Config
 from trueppo.config.settings import PARTS, SETTINGS
 from trueppo.diagnosis.environment import atari_wrappers, repeatability
 from trueppo.diagnosis.environment.batched import BatchedPlayer
+from trueppo.diagnosis.environment.games import GamePlay
 from trueppo.diagnosis.environment.player import Broken, Player, calling
 from trueppo.diagnosis.environment.random_play import RandomPlay
 from trueppo.diagnosis.findings import Finding, ranked, report
@@ -64,7 +65,7 @@ def _messages(source: EnvSource, config: Config) -> Iterator[tuple[str, Any]]:
     """The probe's findings and facts. If it hangs or dies, that is the last finding."""
     # The user's parts play no role here, and unpickling them would import torch.
     no_parts = {name: SETTINGS[name].default for name in PARTS if callable(getattr(config, name))}
-    job = functools.partial(_probe_as_child, source, config.replace(**no_parts))
+    job = functools.partial(_probe_as_child, source, config.replace(**no_parts, opponents={}))
     child = Child(job, machine.share(1), output=_STANDARD_ERROR)
     method, limit_s = "import", _START_S
     try:
@@ -105,6 +106,11 @@ def probe(source: EnvSource, config: Config, send: Send) -> None:
     try:
         with calling("__init__", announce):
             source = source.examined(config.env_kwargs)
+        if source.players:
+            (game := GamePlay(source, config, announce)).play()
+            send("facts", game.facts())
+            tell(game.findings())
+            return
         if source.vector is not None:
             with contextlib.closing(BatchedPlayer(source, config, announce)) as copies:
                 play_at_random(copies)

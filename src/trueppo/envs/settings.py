@@ -17,6 +17,7 @@ class EnvSettings(GameSettings):
     unit_free: bool
     critic_only_keys: tuple[str, ...]
     ignore_keys: tuple[str, ...]
+    state_width: int  # of a game's state, which a central critic sees beside the observation
     scale_actions: bool
     count_scale: str
     distribution: str

@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import functools
 import inspect
 import re
 from collections.abc import Callable, Mapping
@@ -12,16 +13,21 @@ from gymnasium.envs.registration import EnvSpec
 
 from trueppo.envs.atari import games
 from trueppo.envs.atari.env import AtariEnv
+from trueppo.envs.players.table import is_game
 from trueppo.envs.settings import EnvSettings
 from trueppo.envs.vector.batched import Adapter, as_vector
 from trueppo.errors import ConfigError, install_advice, suggest
 from trueppo.system import usercode
 from trueppo.system.fingerprints import fingerprint
 
-EnvLike = str | Callable[..., Any] | gym.Env[Any, Any] | gym.vector.VectorEnv[Any, Any, Any]
+EnvLike = str | Callable[..., Any] | gym.Env[Any, Any] | gym.vector.VectorEnv[Any, Any, Any] | Any
 
 # Ids that are registered only once their package is imported.
 _PLUGINS = {"MiniGrid-": "minigrid", "BabyAI-": "minigrid"}
+# Like a registered id, these name a library's own environments, and no code of a stranger's.
+_PUBLISHED_GAME = re.compile(
+    r"(pettingzoo\.(classic|butterfly|sisl|atari)|mpe2)(\.[a-z]\w*)+:(parallel_|raw_)?env"
+)
 _PRESETS = {".mujoco": "mujoco", ".classic_control": "classic", ".box2d.lunar": "classic"}
 
 
@@ -35,6 +41,7 @@ class EnvSource:
     factory: Callable[..., Any] | None = None
     instance: Any = dataclasses.field(default=None, compare=False)  # that the factory copies
     vector: Any = None  # the user's batched simulator, as a Gymnasium vector environment
+    players: int = 0  # of a PettingZoo environment
     made_with: dict[str, Any] | None = None  # the arguments, once `examined` has called the factory
     _first_made: list[Any] = dataclasses.field(default_factory=list, compare=False)
 
@@ -60,7 +67,10 @@ class EnvSource:
             return dataclasses.replace(
                 self, factory=factory, vector=vector, made_with=dict(env_kwargs)
             )
-        return dataclasses.replace(self, made_with=dict(env_kwargs), _first_made=[made])
+        players = _players(made, self.name) if is_game(made) else 0
+        return dataclasses.replace(
+            self, players=players, made_with=dict(env_kwargs), _first_made=[made]
+        )
 
     def drop_first_made(self) -> None:
         while self._first_made:
@@ -74,7 +84,7 @@ class EnvSource:
     def preset(self) -> str:
         """The preset that serves when none is named."""
         known = (v for k, v in _PRESETS.items() if f"gymnasium.envs{k}" in self.entry_point)
-        return "atari" if self.game else next(known, "default")
+        return "atari" if self.game else "games" if self.players > 1 else next(known, "default")
 
     def fingerprint(self) -> str:
         """Of what its name leaves open: its code, or the arguments that it was registered with."""
@@ -87,8 +97,9 @@ class EnvSource:
         if isinstance(self.vector, Adapter):
             return fingerprint(type(self.vector.simulator))
         if (made := self.instance or self.vector) is not None:
-            numbers = {k: v for k, v in vars(made.unwrapped).items() if isinstance(v, int | float)}
-            return fingerprint([made, made.unwrapped, numbers if self.instance else None])
+            inner = getattr(made, "unwrapped", made)
+            numbers = {k: v for k, v in vars(inner).items() if isinstance(v, int | float)}
+            return fingerprint([made, inner, numbers if self.instance else None])
         return fingerprint(self.game or self.factory or usercode.import_object(self.name))
 
     def make(
@@ -110,15 +121,16 @@ class EnvSource:
         factory = self.factory or usercode.import_object(self.name)
         if rendered and _misfit(factory, kwargs | drawing) is None:
             kwargs |= drawing
+        env: gym.Env[Any, Any]
         if self._first_made and fingerprint(kwargs) == fingerprint(self.made_with):
             env = self._first_made.pop()
         else:
             self.drop_first_made()
             env = self._called(factory, kwargs)
-        if not isinstance(env, gym.Env):
+        if not (is_game(env) if self.players else isinstance(env, gym.Env)):
             raise ConfigError(
                 f"Environment 0: {self.name} gave a {type(env).__name__}, not a gymnasium.Env. "
-                "Derive it from gymnasium.Env."
+                "Derive it from gymnasium.Env, or from one of PettingZoo's classes."
             )
         return env
 
@@ -157,6 +169,11 @@ def resolve(env: EnvLike | EnvSource) -> EnvSource:
         return _resolve_name(env.strip())
     if (vector := as_vector(env)) is not None:
         return EnvSource(usercode.placeholder(env), type(env).__name__, vector=vector)
+    if is_game(env):
+        name = usercode.placeholder(getattr(env, "unwrapped", env))
+        copies = functools.partial(copy.deepcopy, env)
+        players = _players(env, name)
+        return EnvSource(name, _file_safe(name), factory=copies, instance=env, players=players)
     if isinstance(env, gym.Env):
         name = usercode.placeholder(env.unwrapped)
         if isinstance(env.unwrapped, gym.utils.EzPickle):
@@ -181,7 +198,7 @@ def resolve_stored(name: str, *, trusted: bool = False) -> EnvSource:
             f"The environment was the Python object {name}, which a file cannot hold. Hand it in "
             "again with env=, or name it with --env file.py:Name."
         )
-    if usercode.names_code(name) and not trusted:
+    if usercode.names_code(name) and not (trusted or _PUBLISHED_GAME.fullmatch(name)):
         raise ConfigError(
             f"The environment is {name!r}, and trueppo imports no code that a file names. If you "
             "trust it, name it yourself with --env (as ENV for train, as env= in Python)."
@@ -195,7 +212,7 @@ def _resolve_name(name: str) -> EnvSource:
         usercode.import_object(name)
         return EnvSource(usercode.absolute(name), _file_safe(last))
     if module and last.isidentifier() and hasattr(usercode.import_module(module), last):
-        return EnvSource(name, _file_safe(last))
+        return EnvSource(name, _file_safe(short_name_of(name)))
     env_id = last
     if package := module or next((v for k, v in _PLUGINS.items() if env_id.startswith(k)), ""):
         usercode.import_module(package)  # which registers its ids
@@ -210,6 +227,18 @@ def _resolve_name(name: str) -> EnvSource:
         f"There is no environment {name!r}. {nearest} Name your own as path/to/file.py:Name or "
         "module:Id-v0."
     )
+
+
+def short_name_of(name: str) -> str:
+    """All of PettingZoo's factories are called alike, so there the module tells them apart."""
+    module, _, last = name.rpartition(":")
+    return module.rpartition(".")[2] if module.startswith(("pettingzoo.", "mpe2.")) else last
+
+
+def _players(game: Any, name: str) -> int:
+    if not (count := len(getattr(game, "possible_agents", ()))):
+        raise ConfigError(f"{name} has no possible_agents. List every player that may ever join.")
+    return count
 
 
 def _is_single(factory: Any) -> bool:

@@ -4,6 +4,7 @@ import dataclasses
 import itertools
 import math
 import re
+import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,7 @@ from trueppo.envs.atari import games
 from trueppo.envs.source import EnvLike, EnvSource, resolve
 from trueppo.errors import ConfigError
 from trueppo.runs import folder, recipe
-from trueppo.training.start import Start, configured
+from trueppo.training.start import Start, configured, examined
 
 SUITES = {
     "atari57": tuple(games.human_and_random()),
@@ -57,6 +58,7 @@ def plan(
         )
     planned = []
     for (method, settings), source in itertools.product(methods.items(), sources):
+        source = _knowing_games(source, settings)
         config = configured(source, preset, settings, init_from)
         first = 1 if config.seed is None else config.seed
         name = f"{method}/{source.short_name}"
@@ -67,6 +69,14 @@ def plan(
             )
     # Every first trial before any second one, so that an early report already covers everything.
     return sorted(planned, key=lambda trial: int(trial.name.rpartition("/")[2]))
+
+
+def _knowing_games(source: EnvSource, settings: Mapping[str, Any]) -> EnvSource:
+    """A game has a preset of its own. No other environment is built outside its trial."""
+    if "pettingzoo" not in sys.modules:
+        return source
+    (known := examined(source, settings)).drop_first_made()
+    return known if known.players else source
 
 
 def methods(

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from trueppo.config.settings import PARTS
+from trueppo.config.settings import PARTS, TABLES
 from trueppo.envs import gymnasium_api as api
 from trueppo.envs.source import EnvSource
 from trueppo.errors import Error
@@ -15,7 +15,7 @@ from trueppo.runs import folder
 from trueppo.system import machine, watchdog
 
 _START_S = 120.0  # that building an environment may always take
-_HANDED_IN = ("stop_at", *PARTS, "env_kwargs", "eval_env_kwargs", *ANYWHERE)
+_HANDED_IN = ("stop_at", *PARTS, *TABLES, *ANYWHERE)
 
 
 def run_trial(trial: Trial, path: Path, after_iteration: Callable[[], None] = lambda: None) -> None:

@@ -2,44 +2,54 @@
 
 import contextlib
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
-from trueppo.envs.contract import VectorEnv
+from trueppo.envs.players.opponents import positions
 from trueppo.errors import ConfigError, install_advice, require
 from trueppo.system import storage
 from trueppo.training.agent import Agent
 from trueppo.training.evaluation import Play, opened
+from trueppo.training.games import matches
+from trueppo.training.games.agents import Agents
 
 _FORMATS = (".mp4", ".gif", ".webm", ".mkv", ".mov")
 
 
-def record(agent: Agent, path: Path, **options: Any) -> None:
+def record(agent: Agent | Agents, path: Path, opponent: Any = None, **options: Any) -> None:
     """The options are those of an evaluation."""
     if path.suffix.lower() not in _FORMATS:
         raise ConfigError(f"{path} has no video format's ending. Use {' or '.join(_FORMATS)}.")
-    ffmpeg = require("imageio_ffmpeg", "video")
-    with opened(agent, 1, rendered=True, **options) as play:
-        frames = _frames(play)
-        first = next(frames)
-        partial = path.with_name(f".partial-{path.name}")
-        with storage.writing(path):
-            path.parent.mkdir(parents=True, exist_ok=True)
-            partial.touch()
-            try:
-                fps = play.envs.reach("get_attr", "metadata")[0].get("render_fps") or 30
-                options = {"fps": fps, "ffmpeg_log_level": "error", **_encoding(path)}
-                writer = ffmpeg.write_frames(str(partial), first.shape[1::-1], **options)
-                with contextlib.closing(writer):
-                    for frame in itertools.chain([None, first], frames):  # None starts it
-                        writer.send(frame)
-                partial.replace(path)
-            finally:
-                partial.unlink(missing_ok=True)
+    require("imageio_ffmpeg", "video")
+    if isinstance(agent, Agents):
+        (seed,) = matches.seeds_for(options.pop("seed"), 1)
+        with matches.opened(agent, opponent=opponent, rendered=True, **options) as (table, lineups):
+            frames = (_picture(table.env.render) for _ in positions(table, lineups[0][1], seed))
+            _write(path, frames, getattr(table.env, "metadata", {}))
+    else:
+        with opened(agent, 1, rendered=True, **options) as play:
+            _write(path, _frames(play), play.envs.reach("get_attr", "metadata")[0])
+
+
+def _write(path: Path, frames: Iterator[np.ndarray], metadata: dict[str, Any]) -> None:
+    first, partial = next(frames), path.with_name(f".partial-{path.name}")
+    options = {"fps": metadata.get("render_fps") or 30, "ffmpeg_log_level": "error"}
+    with storage.writing(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        partial.touch()
+        try:
+            write_frames = require("imageio_ffmpeg", "video").write_frames
+            writer = write_frames(str(partial), first.shape[1::-1], **options, **_encoding(path))
+            with contextlib.closing(writer):
+                for frame in itertools.chain([None, first], frames):  # None starts it
+                    writer.send(frame)
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
 
 
 def _encoding(path: Path) -> dict[str, Any]:
@@ -52,14 +62,14 @@ def _encoding(path: Path) -> dict[str, Any]:
 def _frames(play: Play) -> Iterator[np.ndarray]:
     steps = play.steps()
     for length in itertools.count(1):
-        yield np.ascontiguousarray(_render(play.envs)[..., :3], np.uint8)
+        yield _picture(lambda: play.envs.reach("call", "render")[0])
         if next(steps) or length >= play.limit:
             return
 
 
-def _render(envs: VectorEnv) -> np.ndarray:
+def _picture(render: Callable[[], Any]) -> np.ndarray:
     try:
-        frame = envs.reach("call", "render")[0]
+        frame = render()
     except NotImplementedError:
         frame = None
     except (gym.error.DependencyNotInstalled, ImportError) as error:
@@ -71,4 +81,4 @@ def _render(envs: VectorEnv) -> np.ndarray:
             "The environment's render() gave no picture. Make it return an RGB array "
             '[height, width, 3] when its render_mode is "rgb_array".'
         )
-    return frame
+    return np.ascontiguousarray(frame[..., :3], np.uint8)

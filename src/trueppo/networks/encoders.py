@@ -97,7 +97,7 @@ class UserEncoder(nn.Module):
 
     def _inputs(self, obs: Tensors) -> Any:
         inputs = {field.name: self._input(field, obs) for field in self._fields}
-        return inputs if self._fields[0].path else inputs[self._fields[0].name]
+        return inputs if self._fields[-1].path else inputs[self._fields[0].name]
 
     def forward(self, obs: Tensors) -> Tensor:
         return finite_or_named("encoder", self.module(self._inputs(obs)))

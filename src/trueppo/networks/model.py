@@ -112,9 +112,8 @@ class Model:
 
     def forget(self, steps: int) -> None:
         """After so many new samples. A first policy may stray far from where a good one stays."""
-        if (window := self.spec.statistics_window) < 1:
-            for normalizer in (self.obs_normalizer, self.reward_normalizer):
-                lighten(normalizer.moments, (1 - window) * steps)
+        for normalizer in (self.obs_normalizer, self.reward_normalizer):
+            lighten(normalizer.moments, (1 - self.spec.statistics_window) * steps)
 
     def normalized(self, obs: Arrays) -> Arrays:
         """What the network reads, without adding to the statistics."""

@@ -1,6 +1,7 @@
 """From a rollout to new weights: rewards, advantages, then epochs of minibatches."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Callable
 from dataclasses import replace
@@ -62,9 +63,10 @@ class Algorithm:
         if self.parts.estimate_advantages:
             advantages, targets = self.parts.advantages(rollout)
         else:
-            discounts: Any = {"gamma": spec.gamma, "gae_lambda": spec.gae_lambda}
-            advantages = maths.gae(**steps, **discounts, values=rollout.values)
-            targets = advantages + rollout.values
+            gae = functools.partial(maths.gae, **steps, gamma=spec.gamma, values=rollout.values)
+            advantages = gae(gae_lambda=spec.gae_lambda)
+            errors = advantages if spec.value_lambda is None else gae(gae_lambda=spec.value_lambda)
+            targets = errors + rollout.values
             if spec.value_target == "rewards_to_go":
                 targets = maths.rewards_to_go(**steps, gamma=spec.gamma)
         for_loss = advantages + 0
@@ -107,6 +109,8 @@ def _minibatches(valid: np.ndarray, spec: UpdateSpec) -> tuple[np.ndarray, np.nd
     samples[:steps] = np.where(valid, np.arange(valid.size).reshape(valid.shape), -1)
     sequences = samples.reshape(-1, length, envs).transpose(0, 2, 1).reshape(-1, length)
     count = len(sequences := sequences[sequences.max(axis=1) >= 0])
+    if length > 1:  # a sequence's memory is that of its first sample, so padding goes last
+        sequences = np.take_along_axis(sequences, (sequences < 0).argsort(kind="stable"), 1)
     if spec.minibatch_size is not None:  # the last minibatch takes what is left
         edges = np.append(np.arange(0, count, max(1, spec.minibatch_size // length)), count)
     else:

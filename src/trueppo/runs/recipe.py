@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from trueppo.config import Config
-from trueppo.config.settings import OF_THE_MACHINE, OF_THE_WEIGHTS, PARTS, to_stored
+from trueppo.config.settings import OF_THE_MACHINE, OF_THE_WEIGHTS, PARTS, TABLES, to_stored
 from trueppo.envs.source import EnvSource
-from trueppo.envs.spaces.layouts import Layouts, first_difference
+from trueppo.envs.spaces.layouts import first_difference
 from trueppo.errors import ConfigError, Error
 from trueppo.runs import folder
 from trueppo.system import storage, usercode
@@ -22,7 +22,7 @@ from trueppo.system.storage import State
 log = logging.getLogger(__name__)
 
 Recipe = dict[str, Any]
-_FIXED = (*OF_THE_WEIGHTS, "seed", "num_envs", "rollout_steps", "optimizer")
+_FIXED = (*OF_THE_WEIGHTS, "seed", "num_envs", "rollout_steps", "optimizer", "self_play")
 
 
 def checksums(source: EnvSource, config: Config) -> dict[str, str]:
@@ -33,7 +33,7 @@ def checksums(source: EnvSource, config: Config) -> dict[str, str]:
             by_name[name] = fingerprint(
                 usercode.import_object(code) if isinstance(code, str) else code
             )
-    for name in ("env_kwargs", "eval_env_kwargs"):
+    for name in TABLES:
         if usercode.LOST_ARGUMENT in str(stored[name]):
             by_name[name] = fingerprint(getattr(config, name))
     return by_name
@@ -87,8 +87,8 @@ def _short(value: Any) -> Any:
     return value if len(str(value)) <= 500 else f"{value!s:.480}... ({fingerprint(value)})"
 
 
-def check_meaning(then: Recipe, layouts: Layouts) -> None:
-    if difference := first_difference(then.get("meaning") or layouts.meaning(), layouts.meaning()):
+def check_meaning(then: Recipe, meaning: dict[str, str]) -> None:
+    if difference := first_difference(then.get("meaning") or meaning, meaning):
         raise refusal(f"The {difference[0]}", *difference[1:])
 
 

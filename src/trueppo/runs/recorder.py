@@ -12,7 +12,6 @@ from trueppo.runs import folder
 from trueppo.runs.sinks import Sink, passes
 from trueppo.system import machine, storage
 from trueppo.system.storage import State
-from trueppo.training.agent import Agent
 from trueppo.training.start import Start
 from trueppo.training.trainer import Trainer
 
@@ -32,7 +31,7 @@ class Clocks:
 class Recorder:
     place: folder.Place
     trainer: Trainer
-    agent: Agent
+    agent: Any
     sinks: list[Sink]
     clocks: Clocks
     info: dict[str, Any]
@@ -73,10 +72,10 @@ class Recorder:
             **fields,
             "training_time_h": self.clocks.training_s / 3600,
             "total_time_h": self.clocks.total_s / 3600,
-            **dataclasses.asdict(self.trainer.learner.choice),
+            **dataclasses.asdict(self.trainer.learners[0].choice),
             "workers": self.trainer.collector.envs.workers,
             "versions": machine.versions(),
-            "hardware": machine.hardware() | {"gpu": self.trainer.learner.choice.gpu_name},
+            "hardware": machine.hardware() | {"gpu": self.trainer.learners[0].choice.gpu_name},
         }
         folder.write_info(self.place.checked(), self.info)
 
@@ -104,8 +103,8 @@ def new_info(recipe: dict[str, Any], start: Start | None) -> dict[str, Any]:
 def machine_state(trainer: Trainer) -> State:
     """What decides the last bits of a result."""
     versions = {k: v for k, v in machine.versions().items() if k not in ("trueppo", "python")}
-    choice = {k: v for k, v in vars(trainer.learner.choice).items() if k != "engine_reason"}
-    choice |= {"gpu": trainer.learner.choice.gpu_name}
+    choice = {k: v for k, v in vars(trainer.learners[0].choice).items() if k != "engine_reason"}
+    choice |= {"gpu": trainer.learners[0].choice.gpu_name}
     return {**choice, "cpu": machine.cpu_name(), "cpu_features": machine.cpu_features(), **versions}
 
 

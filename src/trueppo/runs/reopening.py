@@ -20,7 +20,6 @@ from trueppo.errors import ConfigError, Error, FileError
 from trueppo.runs import folder, recipe, recorder
 from trueppo.system import machine, usercode
 from trueppo.system.storage import State
-from trueppo.training import assembly
 from trueppo.training.team import Team
 from trueppo.training.trainer import Trainer
 
@@ -68,7 +67,7 @@ def settings_for(
     return source, config, earlier
 
 
-def restore(trainer: Trainer, state: State, path: Path) -> list[dict[str, Any]]:
+def restore(assembly: Any, trainer: Trainer, state: State, path: Path) -> list[dict[str, Any]]:
     """Returns a change for each reason why some episodes could not go on."""
     changed = trainer.progress.team.leaders(recorder.differences(state["machine"], trainer))
     if len(state["trainer"]["envs"]) != trainer.config.num_envs:

@@ -13,26 +13,30 @@ from types import MappingProxyType
 from typing import Any, Self
 
 from trueppo.config import Config
-from trueppo.envs.build import build_envs
+from trueppo.config.settings import TABLES
 from trueppo.envs.contract import EnvHandle
 from trueppo.envs.source import EnvLike, EnvSource, resolve
 from trueppo.errors import ConfigError, Interrupted, reporting_exits
 from trueppo.runs import folder, recipe, reopening
+from trueppo.runs.reading import history
 from trueppo.runs.recorder import Clocks, Recorder, new_info
 from trueppo.runs.signals import StopRequest
 from trueppo.runs.sinks import Sink
 from trueppo.runs.sinks.evaluations import Evaluations
 from trueppo.runs.sinks.events import Events
+from trueppo.runs.sinks.strength import Strength
 from trueppo.runs.sinks.tables import Tables
+from trueppo.training import assembly
 from trueppo.training.agent import Agent
-from trueppo.training.assembly import build_trainer, state_of
-from trueppo.training.evaluation import Evaluation
+from trueppo.training.evaluation import Evaluation, evaluate_agent
+from trueppo.training.games import assembly as game_assembly
+from trueppo.training.games.agents import Agents
+from trueppo.training.games.matches import evaluate_agents
 from trueppo.training.metrics import row_with
 from trueppo.training.progress import Iteration
-from trueppo.training.specs import Streams, env_settings
 from trueppo.training.start import Start, configured, read_start
 from trueppo.training.team import Team
-from trueppo.training.transfer import start_from
+from trueppo.training.trainer import Trainer
 
 logger = logging.getLogger(__name__)
 Row = dict[str, float]
@@ -67,7 +71,7 @@ class PlainRun:
             made_of = recipe.describe(source, config)
             self._build(source, config, {})
             if start is not None:
-                start_from(start, self._trainer.model, config, source.name)
+                self._assembly.begin_with(start, self._trainer, source.name)
             if path is not None:
                 self._resources.callback(folder.lock(path).release)
                 folder.refuse_overwrite(path)  # again, now that no other can write
@@ -105,8 +109,8 @@ class PlainRun:
             then, now = recipe.of_checkpoint(path, state), recipe.describe(source, config)
             changes = recipe.changes(then, now, step)
             self._build(source, config, earlier_choice)
-            recipe.check_meaning(then, self._trainer.collector.envs.layouts)
-            restarts = reopening.restore(self._trainer, state, path)
+            recipe.check_meaning(then, self._assembly.meaning(self._trainer))
+            restarts = reopening.restore(self._assembly, self._trainer, state, path)
             self._was_done = info.get("status") == "done" and self._trainer.progress.is_finished
             info["changes"] = [*state.get("changes", ()), *changes, *restarts]
             recorder = self._attach(info, now, clocks, latest_is_good)
@@ -121,18 +125,16 @@ class PlainRun:
 
     def _build(self, source: EnvSource, config: Config, earlier_choice: dict[str, Any]) -> None:
         self._config = config = config.replace()
-        for name in ("env_kwargs", "eval_env_kwargs"):
+        for name in TABLES:
             if getattr(config, name) is not None:
                 object.__setattr__(config, name, _FrozenTable(getattr(config, name)))
-        share = self._team.share_of(config.num_envs)
-        settings = env_settings(config, num_envs=share.stop - share.start, first_env=share.start)
-        envs = build_envs(source, settings, Streams.of(config.seed).envs)
+        self._assembly: Any = game_assembly if source.players else assembly
+        self.agent: Any  # an `Agent`; or in a game, `Agents`
+        self._trainer: Trainer
+        self._trainer, self.agent = self._assembly.build(source, config, earlier_choice, self._team)
+        envs = self._trainer.collector.envs
         self._resources.callback(envs.close)
-        self._trainer = build_trainer(envs, config, earlier_choice, self._team)
-        self.envs, self.agent = (
-            EnvHandle(envs, lambda: self.status == "running"),
-            Agent(self._trainer.model, config, source),
-        )
+        self.envs = EnvHandle(envs, lambda: self.status == "running")
         self.status, self._was_done, self._stop = "running", False, StopRequest()
         self._measured, self._row = Row(), Row()  # the latter with what `log` was given
         self._unheard: Iteration | None = None  # by the sinks that wait for the loop's body
@@ -140,15 +142,16 @@ class PlainRun:
             self._announce(source, envs.workers)
 
     def _announce(self, source: EnvSource, workers: int) -> None:
-        choice, config = self._trainer.learner.choice, self.config
+        choice, config = self._trainer.learners[0].choice, self.config
         logger.info(
             f"{source.short_name}, seed {config.seed}: {choice.engine} engine "
             f"({choice.engine_reason}), {choice.device}, {choice.precision}, threads "
             f"{choice.threads}, workers {workers}."
         )
-        for note in choice.notes(self._trainer.model, config):
+        models = [learner.model for learner in self._trainer.learners]
+        for note in choice.notes(models[0], config):
             logger.info(note)
-        for note in self._trainer.model.notes():
+        for note in dict.fromkeys(note for model in models for note in model.notes()):
             logger.warning(note)
 
     def _attach(
@@ -160,12 +163,20 @@ class PlainRun:
     ) -> Recorder | None:
         trainer, self._clocks, self._recorder = self._trainer, clocks, None
         path = self.path.absolute() if self.path is not None and self._team.leads else None
-        events = None if path is None else Events(path, self.config, trainer.learner)
-        self._evaluations = Evaluations(self.agent, path, events)
-        self._sinks = [*self._more_sinks(path, info), self._evaluations] if self._team.leads else []
+        games: list[Sink] = []
+        if is_game := isinstance(self.agent, Agents):
+            info |= {"players": trainer.collector.seating.players, "policies": self.agent.policies}
+            games = [Strength(self.agent, lambda: trainer.collector.scores.say_nothing, self.log)]
+        learners = dict(zip(history.prefixes(info), trainer.learners, strict=True))
+        events = None if path is None else Events(path, self.config, learners)
+        play = self._play_match if is_game else evaluate_agent
+        self._evaluations = Evaluations(self.agent, play, path, events)
+        self._sinks = (
+            [*games, *self._more_sinks(path, info), self._evaluations] if self._team.leads else []
+        )
         if path is not None and events is not None:
             self._sinks += [Tables(path), events]
-            made_of = made_of | {"meaning": trainer.collector.envs.layouts.meaning()}
+            made_of = made_of | {"meaning": self._assembly.meaning(trainer)}
             self._recorder = Recorder(
                 folder.Place(path),
                 trainer,
@@ -177,6 +188,10 @@ class PlainRun:
                 latest_is_good,
             )
         return self._recorder
+
+    def _play_match(self, *arguments: Any, **options: Any) -> Evaluation:
+        opponent = "random" if self._trainer.collector.scores.say_nothing else None
+        return evaluate_agents(*arguments, opponent=opponent, **options)
 
     def _more_sinks(self, path: Path | None, info: dict[str, Any]) -> list[Sink]:
         return []
@@ -294,7 +309,7 @@ class PlainRun:
         self.status = "done"
 
     def _save(self, status: str) -> None:
-        state = None if self.path is None else state_of(self._trainer)  # which asks the whole team
+        state: Any = self.path and self._assembly.state_of(self._trainer)  # the whole team asks
         if self._recorder is not None and state is not None:
             self._recorder.save(status, state)
         self.status = status

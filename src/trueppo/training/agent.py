@@ -124,9 +124,10 @@ class Agent:
         """One environment as the agent trained on. Name `env` if it is code of your own."""
         origin = source_of(self, env)
         settings = env_settings(self.config, env_kwargs=env_kwargs_for(self, origin))
+        origin = origin.examined(settings.env_kwargs | kwargs)
         made = origin.make(settings, **kwargs)
         limit = self.config.episode_cap if origin.spec else settings.time_limit
-        return gym.wrappers.TimeLimit(made, limit) if limit else made
+        return gym.wrappers.TimeLimit(made, limit) if limit and not origin.players else made
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the whole agent to one safetensors file."""
@@ -175,13 +176,15 @@ def state_of_agent(agent: Agent) -> State:
         "action_space": tree.to_json(agent.action_space),
         "prestacked": agent._model.observations.prestacked,
         "masked": agent._model.masked,
+        "state_width": agent._model.observations.state_width,
         **agent._model.state_dict(),
     }
 
 
 def stored_layouts(state: State) -> Layouts:
     spaces = tree.from_json(state["observation_space"]), tree.from_json(state["action_space"])
-    layouts = Layouts.of(*spaces, env_settings(Config(**state["settings"])), state["prestacked"])
+    settings = env_settings(Config(**state["settings"]), state_width=state.get("state_width", 0))
+    layouts = Layouts.of(*spaces, settings, state["prestacked"])
     layouts.masked = bool(state["masked"])
     return layouts
 
@@ -201,9 +204,8 @@ def env_kwargs_for(
     return {**(agent.config.env_kwargs if same else {}), **(given or {})}
 
 
-def read_agent(path: Path, **handed_in: Any) -> Agent:
+def agent_from(state: State, path: Path, **handed_in: Any) -> Agent:
     """`handed_in` is the user's own encoder and memory, where the network has them."""
-    state = storage.read_state(path, "agent")
     try:
         handed_in = {name: code for name, code in handed_in.items() if code is not None}
         config = Config(**state["settings"]).replace(**handed_in)

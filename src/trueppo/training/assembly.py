@@ -1,5 +1,6 @@
 """Building a trainer, saving it, and returning it to where it was."""
 
+import contextlib
 import functools
 import logging
 from collections.abc import Mapping
@@ -10,8 +11,12 @@ import torch
 
 from trueppo.config import Config
 from trueppo.engines.compiled.engine import CompiledEngine
+from trueppo.envs.build import build_envs
 from trueppo.envs.contract import VectorEnv
+from trueppo.envs.source import EnvSource
+from trueppo.envs.spaces.layouts import Layouts
 from trueppo.envs.vector.workers import WorkerEnvs
+from trueppo.errors import ConfigError
 from trueppo.networks import pooled
 from trueppo.networks.heads import draw_noise
 from trueppo.networks.model import Model
@@ -19,26 +24,51 @@ from trueppo.ppo.rollout import Rollout
 from trueppo.system.arrays import beside, on_host
 from trueppo.system.storage import State
 from trueppo.training import resident
+from trueppo.training.agent import Agent
 from trueppo.training.collector import Collector
 from trueppo.training.crew import Crew, Walker
 from trueppo.training.learner import Learner
 from trueppo.training.progress import Progress
-from trueppo.training.specs import Streams
+from trueppo.training.specs import Streams, env_settings
+from trueppo.training.start import Start
 from trueppo.training.team import Team
 from trueppo.training.trainer import Trainer
+from trueppo.training.transfer import start_from
 
 log = logging.getLogger(__name__)
 
 
-def build_trainer(
-    envs: VectorEnv, config: Config, earlier_choice: Mapping[str, Any], team: Team
-) -> Trainer:
+def build(
+    source: EnvSource, config: Config, earlier_choice: Mapping[str, Any], team: Team
+) -> tuple[Trainer, Agent]:
     """`earlier_choice` holds what `auto` machine settings became before a resume."""
-    streams = Streams.of(config.seed)
-    learner = Learner(envs, config, streams, earlier_choice, team)
-    collector = _collector(envs, learner, config, np.random.default_rng(streams.actions), team)
+    for name in ("policies", "central_critic", "self_play", "opponents"):
+        if getattr(config, name) != getattr(Config(), name):
+            raise ConfigError(f"{name} is for games, and {source.name} is none. Leave it out.")
+    streams, share = Streams.of(config.seed), team.share_of(config.num_envs)
+    settings = env_settings(config, num_envs=share.stop - share.start, first_env=share.start)
+    with contextlib.ExitStack() as on_failure:
+        envs = build_envs(source, settings, streams.envs)
+        on_failure.callback(envs.close)
+        where = team, resident.simulator_device(envs)
+        learner = Learner(envs.layouts, envs.latest.obs, config, streams, earlier_choice, *where)
+        collector = _collector(envs, learner, config, np.random.default_rng(streams.actions), team)
+        on_failure.pop_all()
     progress = Progress(config.iterations, config.target_score, team)
-    return Trainer(config, collector, learner, progress)
+    return Trainer(config, collector, [learner], progress), Agent(learner.model, config, source)
+
+
+def meaning(trainer: Trainer) -> dict[str, str]:
+    layouts: Layouts = trainer.collector.envs.layouts
+    return layouts.meaning()
+
+
+def begin_with(start: Start, trainer: Trainer, env_name: str) -> None:
+    if "players" in start.state:
+        raise ConfigError(
+            f"{start.name} holds the players of a game. Start from one: trueppo.load(...)[player]."
+        )
+    start_from(start, trainer.learners[0].model, trainer.config, env_name)
 
 
 def _collector(
@@ -63,7 +93,7 @@ def _collector(
             crew = Walker(envs, inputs, engine.actor, room)
     placed = functools.partial(beside, room.logp)
     if team.size > 1 or isinstance(envs, resident.ResidentBatch):
-        inputs = pooled.PooledInputs(inputs, team.pooled, room.logp)
+        inputs = learner.inputs = pooled.PooledInputs(inputs, team.pooled, room.logp)
         model.reward_normalizer.count_returns = functools.partial(pooled.count_returns, team.pooled)
         learner.algorithm.returns = placed(learner.algorithm.returns)
     everyones = functools.partial(draw_noise, random, model.actions, size[0], config.num_envs)
@@ -92,7 +122,8 @@ def _stays_on_device(envs: VectorEnv, model: Model) -> bool:
 
 def state_of(trainer: Trainer) -> State:
     """Of the whole team, all of whom must ask."""
-    collector, progress, state = trainer.collector, trainer.progress, trainer.learner.state_dict()
+    collector, progress = trainer.collector, trainer.progress
+    state = trainer.learners[0].state_dict()
     # Format 1 keeps the returns with what the collector carries.
     carried = {"memory": collector.memory, "starts": collector.starts, "returns": state["returns"]}
     del state["returns"]
@@ -117,7 +148,8 @@ def restore_learning(trainer: Trainer, state: State) -> None:
     # A part's state is its own process's. A process that is new takes the leader's.
     parts = [state.get("parts", {}), *state.get("others_parts", ())]
     own = parts[progress.team.rank if progress.team.rank < len(parts) else 0]
-    trainer.learner.load_state_dict({**state, "parts": own, "returns": carried["returns"][share]})
+    ours = {**state, "parts": own, "returns": carried["returns"][share]}
+    trainer.learners[0].load_state_dict(ours)
     progress.iterations, progress.global_step = state["index"], carried["global_step"]
     progress.scores.extend(state["scores"].tolist())
     collector.random.bit_generator.state = carried["random"]

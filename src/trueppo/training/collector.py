@@ -57,7 +57,7 @@ class Collector:
     memory: np.ndarray  # this and `starts` are what open episodes carry to the next rollout
     starts: np.ndarray
 
-    def collect(self) -> tuple["Rollout", Steps]:
+    def collect(self) -> tuple[list["Rollout"], Steps]:
         room, inputs, act = self.room, self.inputs, self.engine.act
         room.noise[:] = self.draw_noise()
         with self.engine.acting():
@@ -69,4 +69,9 @@ class Collector:
             room.values[:] = self.engine.values(room.obs, room.memory)
         rollout = replace(room, **steps.fields(self.starts, self.info_keys), tails=tails)
         self.starts = rollout.terminated[-1] | rollout.truncated[-1]
-        return rollout, steps
+        return [rollout], steps
+
+    def conclude(self, iteration: object, resets: bool) -> None:
+        if resets:
+            self.envs.reset()
+            self.memory[:], self.starts[:] = 0, True

@@ -30,6 +30,8 @@ class Evaluation:
     lengths: list[int]
     info: Mapping[str, float]  # the mean of each number in the episodes' last `info`
     unfinished: int  # episodes cut at eval_max_steps
+    # In a game, each of our players' `mean` score, and its `wins`, `draws` and `losses`.
+    players: Mapping[str, Mapping[str, float]] = dataclasses.field(default_factory=dict)
 
     @property
     def mean(self) -> float:
@@ -84,6 +86,8 @@ def opened(
     if source.vector is not None and source.factory and is_in_use(source.vector):
         source = dataclasses.replace(source, made_with=None)  # so that another is made
     source = source if rendered else source.examined(env_kwargs)
+    if source.players:
+        raise ConfigError(f"{source.name} is a game. Evaluate all its agents, not one player's.")
     if source.vector is not None and is_in_use(source.vector):
         raise ConfigError(
             "A run is training in this vector environment, and evaluating there would cut its "

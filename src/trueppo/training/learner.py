@@ -8,21 +8,20 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import torch
 
-from trueppo import maths
 from trueppo.config import Config
 from trueppo.engines.optimizer import Optimizer, OptimizerSpec
-from trueppo.envs.contract import VectorEnv
+from trueppo.envs.spaces.layouts import Layouts
+from trueppo.envs.spaces.observations import VECTOR, Arrays
 from trueppo.errors import ConfigError, RunError
 from trueppo.networks.layers import NetworkSpec
 from trueppo.networks.model import Model
 from trueppo.ppo.algorithm import Algorithm
 from trueppo.ppo.objective import Objective
 from trueppo.ppo.parts import Part, Parts
-from trueppo.ppo.rollout import Epoch, Rollout, Statistics, UpdateSpec
+from trueppo.ppo.rollout import Epoch, Rollout, Statistics, Update, UpdateSpec
 from trueppo.system.arrays import beside, on_host
 from trueppo.system.storage import State
 from trueppo.training.choice import build_engine, choose
-from trueppo.training.resident import simulator_device
 from trueppo.training.shared_update import SharedUpdate
 from trueppo.training.specs import Streams, imported_parts, select
 from trueppo.training.steering import ExactKl, MinibatchSteering, steer_policy
@@ -35,27 +34,32 @@ if TYPE_CHECKING:
 class Learner:
     def __init__(
         self,
-        envs: VectorEnv,
+        layouts: Layouts,
+        first_obs: Arrays,
         config: Config,
         streams: Streams,
         earlier_choice: Mapping[str, Any],
         team: Team,
+        simulator_device: torch.device | None = None,
     ) -> None:
+        """`first_obs` has a row for each environment, or each player in each game."""
+        rows = len(first_obs[VECTOR])
         self._config, self._team = config, team
         code, seed = imported_parts(config), int(streams.weights.generate_state(1)[0])
-        self.model = model = Model(envs.layouts, select(NetworkSpec, config, **code), seed)
-        model.measure_images(envs.latest.obs)
+        self.model = model = Model(layouts, select(NetworkSpec, config, **code), seed)
+        model.measure_images(first_obs)
+        self.inputs: Any = model.obs_normalizer  # or what stands in for it in a rollout
         seeds = zip(vars(Parts()), streams.parts.generate_state(4).tolist(), strict=True)
         parts = Parts(**{k: Part(k, code[k], seed) for k, seed in seeds if code[k] is not None})
         self.parts = parts.given()
 
-        self.choice = choose(model, config, earlier_choice, simulator_device(envs), team.size)
+        self.choice = choose(model, config, earlier_choice, simulator_device, team.size)
         losses = parts.trained_modules().to(device := torch.device(self.choice.device))
         if any(map(torch.nn.parameter.is_lazy, losses.parameters())):
             raise ConfigError("A loss cannot have lazy layers. Give the sizes of their inputs.")
         model.network.place(device, [p for p in losses.parameters() if p.requires_grad])
         self._share_buffers()
-        self.engine = build_engine(self.choice, model, envs.num_envs)
+        self.engine = build_engine(self.choice, model, rows)
         self.optimizer = Optimizer(model.network, select(OptimizerSpec, config, **code))
 
         has_memory, has_two_optimizers = config.memory != "none", len(self.optimizer.spans) > 1
@@ -70,7 +74,7 @@ class Learner:
             spec if team.size == 1 else dataclasses.replace(spec, normalize_advantages="off"),
             parts,
             model.reward_normalizer,
-            np.zeros(envs.num_envs),
+            np.zeros(rows),
             np.random.default_rng(streams.minibatches),
             self.engine.values,
             self._run_epoch
@@ -112,19 +116,21 @@ class Learner:
             for buffer in pixels.buffers():
                 buffer.copy_(self._team.stacked(buffer)[0])
 
-    def conclude(self, iteration: "Iteration", inputs: Any, rollout: Rollout) -> None:
-        """Make ready for the next iteration. `inputs` is what has normalised this one's."""
-        config, row = self._config, iteration.metrics
+    def conclude(self, iteration: "Iteration", rollout: Rollout, updates: list[Update]) -> None:
+        """Make ready for the next iteration.
+
+        The statistics change only now: the update's ratios need the inputs that were acted on.
+        """
+        config, kls = self._config, [row["approx_kl"] for row in updates[0].statistics]
         self._check_weights(iteration.global_step)
-        self.model.learn_inputs(inputs, rollout.obs, rollout.raw_vectors, rollout.valid)
-        self.model.forget(int(iteration._endings.played.sum()))
+        self.model.learn_inputs(self.inputs, rollout.obs, rollout.raw_vectors, rollout.valid)
+        if config.statistics_window < 1:
+            self.model.forget(int(self.algorithm.everyones(rollout.valid).sum()))
         self._share_buffers()
         if self._exact_kl is not None:
             self._exact_kl.end_iteration()
-        elif config.kl_goal is not None:
-            now = {"iteration": iteration.index, "iterations": config.iterations}
-            rate_scale = maths.schedule(start=1.0, kind=config.lr_schedule, **now)
-            steer_policy(self.optimizer, row["approx_kl"], config.kl_goal, rate_scale)
+        elif config.kl_goal is not None and kls:
+            steer_policy(self.optimizer, sum(kls) / len(kls), config.kl_goal, updates[0].rate_scale)
 
     def _check_weights(self, global_step: int) -> None:
         """It also spares the next update Adam's slowest numbers."""

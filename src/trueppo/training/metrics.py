@@ -22,9 +22,16 @@ from trueppo.training.learner import Learner
 def row_with(row: Mapping[str, float], own: Mapping[str, float], source: str) -> dict[str, float]:
     """A row of progress.csv with columns that the user has named."""
     for name in own:
-        if tables.column_name(name) in (*row, "elapsed_s", ""):
+        if tables.column_name(name) in (*row, "global_step", "mean_reward", "elapsed_s", ""):
             raise ConfigError(f"{source} cannot log {name!r}: that column is taken. Rename it.")
     return {**row, **own}
+
+
+def of_lesson(learner: Learner, rollout: Rollout, updates: list[Update]) -> dict[str, float]:
+    row = of_updates(updates, learner) | of_rollout(rollout, learner)
+    if "extra_loss" in row:
+        return row_with(row, of_extra_losses(updates[0].statistics), "extra_loss")
+    return row
 
 
 def of_extra_losses(statistics: Statistics) -> dict[str, float]:

@@ -4,7 +4,7 @@ import collections
 import dataclasses
 import functools
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 
 from trueppo.envs.tape import Endings, Episode
 from trueppo.ppo.rollout import Rollout, Update
@@ -14,6 +14,8 @@ from trueppo.training.team import Team
 
 RECENT_SCORES = 100
 _TARGET_SCORES = 20
+Lesson = tuple[Learner, Rollout, list[Update]]
+Row = dict[str, float]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,6 +28,8 @@ class Iteration:
     metrics: Mapping[str, float]  # the row of progress.csv
     _endings: Endings = dataclasses.field(repr=False)
     rollout: Rollout = dataclasses.field(repr=False)  # read-only, valid until the next iteration
+    # In a game, that of each policy, in the order of `run.agent.policies`.
+    rollouts: Sequence[Rollout] = dataclasses.field(default=(), repr=False)
 
     @functools.cached_property
     def episodes(self) -> tuple[Episode, ...]:
@@ -42,6 +46,8 @@ class Progress:
         self._planned, self._target, self.team = planned_iterations, target_score, team
         self.iterations = self.global_step = 0
         self.scores: collections.deque[float] = collections.deque(maxlen=RECENT_SCORES)
+        # From each learner's measures to the columns of progress.csv. A game has its own way.
+        self.summed_up: Callable[[list[Row], Endings], Row] = lambda rows, _: rows[0]
 
     @property
     def is_finished(self) -> bool:
@@ -51,18 +57,16 @@ class Progress:
                 return True
         return self.iterations >= self._planned
 
-    def advance(
-        self, rollout: Rollout, endings: Endings, updates: list[Update], learner: Learner
-    ) -> Iteration:
-        endings = Endings.side_by_side(self.team.gather(endings), rollout.valid.shape[1])
+    def advance(self, endings: Endings, lessons: Sequence[Lesson]) -> Iteration:
+        endings = Endings.side_by_side(self.team.gather(endings), lessons[0][1].valid.shape[1])
         self.scores.extend(endings.score[-RECENT_SCORES:].tolist())
         self.iterations += 1
         self.global_step = step = self.global_step + int(endings.played.sum())
-        mean = math.fsum(self.scores) / len(self.scores) if self.scores else math.nan
+        mean, rollouts = mean_of(self.scores), [rollout.read_only() for _, rollout, _ in lessons]
         row = {"global_step": step, "mean_reward": mean}
-        row |= metrics.of_updates(updates, learner) | metrics.of_rollout(rollout, learner)
-        if "extra_loss" in row:
-            row = metrics.row_with(
-                row, metrics.of_extra_losses(updates[0].statistics), "extra_loss"
-            )
-        return Iteration(self.iterations - 1, step, mean, row, endings, rollout.read_only())
+        row |= self.summed_up([metrics.of_lesson(*lesson) for lesson in lessons], endings)
+        return Iteration(self.iterations - 1, step, mean, row, endings, rollouts[0], rollouts)
+
+
+def mean_of(scores: Collection[float]) -> float:
+    return math.fsum(scores) / len(scores) if scores else math.nan

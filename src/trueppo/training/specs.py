@@ -24,9 +24,10 @@ class Streams(NamedTuple):
     evaluation_envs: np.random.SeedSequence
     evaluation_actions: np.random.SeedSequence
     parts: np.random.SeedSequence
+    pool: np.random.SeedSequence
 
     @classmethod
-    def of(cls, seed: int | None) -> Self:
+    def of(cls, seed: int | list[int] | None) -> Self:
         return cls(*np.random.SeedSequence(seed).spawn(len(cls._fields)))
 
 
@@ -43,7 +44,7 @@ def env_settings(config: Config, **instead: Any) -> EnvSettings:
     holds_still = config.obs_statistics == "each_rollout" or not config.normalize_obs
     is_compiled = config.engine != "torch" and not obstacle_in(config)
     steps = instead.pop("planned_steps", min(config.steps, config.stop_at or config.steps))
-    planned = {"collects_alone": holds_still and is_compiled, "first_env": 0}
+    planned = {"collects_alone": holds_still and is_compiled, "first_env": 0, "state_width": 0}
     # Real hardware, which must not be replayed, must not be timed on random actions either.
     steps = steps if config.replay_on_resume else 0
     return select(

@@ -30,7 +30,7 @@ class Start:
 
     @property
     def checksum(self) -> str:
-        return fingerprint(self.state["network"])
+        return fingerprint(self.state.get("policies") or self.state["network"])
 
 
 def agent_file(path: str | os.PathLike[str]) -> Path:
@@ -43,12 +43,16 @@ def read_start(init_from: Any) -> Start | None:
         return init_from
     if not isinstance(init_from, str | os.PathLike):
         from trueppo.training.agent import Agent, state_of_agent  # with torch, which a path spares
+        from trueppo.training.games.agents import Agents, state_of_agents
 
+        if isinstance(init_from, Agents):
+            return Start("<Agent>", state_of_agents(init_from), init_from.config)
         if not isinstance(init_from, Agent):
             raise ConfigError(f"init_from is {init_from!r:.60}. Give an Agent, or a path to one.")
         return Start("<Agent>", state_of_agent(init_from), init_from.config)
     state = storage.read_state(path := agent_file(init_from).resolve(), "agent")
-    if not {"env", "settings", "network", "observation_space", "action_space"} <= state.keys():
+    needed = {"env", "settings", "network", "observation_space", "action_space"}
+    if not all(needed <= one.keys() for one in state.get("policies", {"": state}).values()):
         raise FileError(f"{path} is not a whole agent. Copy it again.")
     return Start(str(path), state, Config(**state["settings"]))
 

@@ -1,12 +1,12 @@
 """The one training loop: collect a rollout, learn from it, and say what happened."""
 
+import contextlib
 import dataclasses
+from typing import Any
 
 import numpy as np
 
 from trueppo.config import Config
-from trueppo.networks.model import Model
-from trueppo.training.collector import Collector
 from trueppo.training.learner import Learner
 from trueppo.training.progress import Iteration, Progress
 
@@ -16,25 +16,24 @@ class Trainer:
     """It writes no file and prints nothing. `assembly` builds, saves and restores one."""
 
     config: Config
-    collector: Collector
-    learner: Learner
+    collector: Any  # a `Collector`, or that of a game
+    learners: list[Learner]  # one, unless a game's players have several policies
     progress: Progress
 
     def step(self) -> Iteration:
-        learner, collector = self.learner, self.collector
-        with learner.engine.running():
-            rollout, steps = collector.collect()
-            endings = steps.endings(self.progress.global_step)
+        progress, lessons = self.progress, []
+        with contextlib.ExitStack() as scopes:
+            for learner in self.learners:
+                scopes.enter_context(learner.engine.running())
+            rollouts, steps = self.collector.collect()
+            endings = steps.endings(progress.global_step)
             with np.errstate(over="ignore", invalid="ignore"):  # `conclude` names the cure
-                rollout, updates = learner.algorithm.learn(rollout, self.progress.iterations)
-            iteration = self.progress.advance(rollout, endings, updates, learner)
-        # After the update, whose ratios need the inputs that the policy acted on.
-        learner.conclude(iteration, collector.inputs, rollout)
-        if self.config.reset_each_rollout:
-            collector.envs.reset()
-            collector.memory[:], collector.starts[:] = 0, True
+                for learner, rollout in zip(self.learners, rollouts, strict=True):
+                    lessons.append(
+                        (learner, *learner.algorithm.learn(rollout, progress.iterations))
+                    )
+            iteration = progress.advance(endings, lessons)
+        for learner, rollout, updates in lessons:
+            learner.conclude(iteration, rollout, updates)
+        self.collector.conclude(iteration, self.config.reset_each_rollout)
         return iteration
-
-    @property
-    def model(self) -> Model:
-        return self.learner.model

@@ -16,6 +16,7 @@ from trueppo.training.start import Start
 # These show in the layouts or in the weights' shapes, wherever they make any difference.
 _JUDGED_BY_EFFECT = {"image_layout", "ignore_keys", "critic_only_keys", "scale_actions"}
 _JUDGED_BY_EFFECT |= {"full_action_space", "memory_size", "subtract_background", "count_scale"}
+_JUDGED_BY_EFFECT |= {"central_critic", "policies"}
 _SAME_TASK = ("env_kwargs", "gamma", "sign_rewards", "shape_rewards", "frame_skip")
 
 

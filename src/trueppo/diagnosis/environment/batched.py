@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from trueppo.config import Config
-from trueppo.diagnosis.environment.player import Policy, Step, calling, random_actions
+from trueppo.diagnosis.environment.player import Policy, Step, calling
 from trueppo.diagnosis.findings import Finding, report
 from trueppo.envs import contract
 from trueppo.envs.source import EnvSource
@@ -56,7 +56,7 @@ class BatchedPlayer:
         numbers = np.tile(policy(shape[1]), (shape[0], 1)) if alike else policy(shape)  # type: ignore[arg-type]
         with calling("step", self._announce):
             started = time.perf_counter()
-            step = batch.step(random_actions(layout, numbers, batch.latest.obs[MASK]))
+            step = batch.step(layout.drawn(numbers, batch.latest.obs[MASK]))
             self.seconds_stepping += (time.perf_counter() - started) / batch.num_envs
         self.length += 1
         values = [raw[0].copy() for raw in self._simulator.raw_obs]

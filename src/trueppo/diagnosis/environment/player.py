@@ -1,7 +1,6 @@
 """One instance of an environment, played at random, with every answer examined."""
 
 import contextlib
-import itertools
 import time
 import traceback
 import zlib
@@ -16,9 +15,8 @@ from trueppo.diagnosis.findings import report
 from trueppo.envs import gymnasium_api as api
 from trueppo.envs.contract import MASK_NAME, PreparedEnv
 from trueppo.envs.source import EnvSource
-from trueppo.envs.spaces.actions import CONTINUOUS, DISCRETE, ActionLayout
 from trueppo.envs.spaces.layouts import Layouts
-from trueppo.envs.spaces.observations import Arrays, BadValue, check_finite
+from trueppo.envs.spaces.observations import BadValue, check_finite
 from trueppo.errors import ConfigError, EnvError, Error
 from trueppo.training.specs import env_settings
 
@@ -62,16 +60,6 @@ def calling(
             raise Broken(f"{code}.batched", problem=problem, advice=advice) from None
         place = traceback.extract_tb(error.__traceback__)[-1]
         raise Broken("raises", method=method, error=error, place=place) from None
-
-
-def random_actions(layout: ActionLayout, numbers: np.ndarray, masks: np.ndarray) -> Arrays:
-    """Flat actions, from a row of a `Policy`'s numbers for each."""
-    scores = np.where(masks, numbers[:, : layout.options], -1)
-    choices = [scores[:, a:b].argmax(1) for a, b in itertools.pairwise(layout.edges)]
-    return {
-        DISCRETE: np.array(choices, np.int64).reshape(-1, len(numbers)).T.copy(),
-        CONTINUOUS: 2 * numbers[:, layout.options :].astype(np.float32) - 1,
-    }
 
 
 class Player:
@@ -148,7 +136,7 @@ class Player:
 
     def _choose(self, policy: Policy) -> Any:
         numbers = policy(self.actions.options + self.actions.continuous)
-        return self.actions.decode(random_actions(self.actions, numbers[None], self._mask))[0]
+        return self.actions.decode(self.actions.drawn(numbers[None], self._mask))[0]
 
     def _read(self, obs: Any) -> list[np.ndarray]:
         """Fails where training would. A Box's bounds are judged later, over all steps."""

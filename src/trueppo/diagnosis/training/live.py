@@ -33,8 +33,9 @@ class Run(PlainRun):
     """
 
     def _more_sinks(self, path: Path | None, info: dict[str, Any]) -> list[Sink]:
-        info = {**info, "precision": self._trainer.learner.choice.precision, "status": "running"}
-        checks = LiveChecks(self._trainer.model, self.config, path, info)
+        learners = self._trainer.learners
+        info = {**info, "precision": learners[0].choice.precision, "status": "running"}
+        checks = LiveChecks([learner.model for learner in learners], self.config, path, info)
         return [checks] if self.config.live_diagnosis else []
 
 
@@ -42,9 +43,12 @@ class LiveChecks(Sink):
     """It gives each warning once, and changes nothing in the run."""
 
     def __init__(
-        self, model: Model, config: Config, path: Path | None, info: dict[str, Any]
+        self, models: list[Model], config: Config, path: Path | None, info: dict[str, Any]
     ) -> None:
-        self._model, self._config, self._path, self._info = model, config, path, info
+        self._models, self._config, self._path, self._info = models, config, path, info
+        self._measures, self._signs = (
+            history.logged(n, info) for n in (history.PROGRESS, history.VITALS)
+        )
         self._table, self._warned = CsvLog(path, "vitals", history.VITALS), list[str]()
         self._spacing = math.ceil(max(_LEAST_SPACING, config.steps / _LOOKS) / config.batch_size)
         from_scratch = not info.get("init_from")
@@ -54,13 +58,13 @@ class LiveChecks(Sink):
 
     def _remember(self, past: History) -> None:
         self._past = past
-        self._progress = Thinned(history.PROGRESS, ROWS["progress"], 1, past.progress)
+        self._progress = Thinned(self._measures, ROWS["progress"], 1, past.progress)
         self._episodes = Thinned(EPISODES, ROWS["episodes"], FIRST_EPISODES, past.episodes)
-        self._vitals = Thinned(history.VITALS, ROWS["vitals"], 1, past.vitals)
+        self._vitals = Thinned(self._signs, ROWS["vitals"], 1, past.vitals)
 
     def hear(self, iteration: Iteration) -> None:
         metrics = iteration.metrics
-        self._progress.extend([tuple([metrics.get(name, math.nan) for name in history.PROGRESS])])
+        self._progress.extend([tuple([metrics.get(name, math.nan) for name in self._measures])])
         self._episodes.extend_columns([getattr(endings_of(iteration), name) for name in EPISODES])
         if iteration.index % self._spacing == 0 or iteration.index + 1 == self._config.iterations:
             try:
@@ -69,19 +73,19 @@ class LiveChecks(Sink):
                 self._warn("unwatched", f"The live checks fail, and training goes on: {error!r}")
 
     def _look(self, iteration: Iteration) -> None:
-        row = {
-            "global_step": iteration.global_step,
-            **vitals.measure(iteration.rollout, self._model),
-        }
+        row: dict[str, float] = {"global_step": iteration.global_step}
+        measured = map(vitals.measure, iteration.rollouts, self._models)
+        for prefix, signs in zip(history.prefixes(self._info), measured, strict=True):
+            row |= {prefix + name: value for name, value in signs.items()}
         self._table.append([row])
-        self._vitals.extend([tuple(row.get(name, math.nan) for name in history.VITALS)])
+        self._vitals.extend([tuple(row.get(name, math.nan) for name in self._signs)])
         so_far = dataclasses.replace(
             self._past,
             progress=self._progress.columns(),
             episodes=self._episodes.columns(),
             vitals=self._vitals.columns(),
         )
-        for finding in rules.apply(so_far):
+        for finding in rules.apply(history.by_policy(so_far, self._info)):
             if finding.severity != "note":
                 text = f"Step {iteration.global_step:,}: {describe(finding.as_dict())}"
                 self._warn(finding.code, text)
@@ -99,7 +103,7 @@ class LiveChecks(Sink):
         self._table.load_state_dict(state)
         self._warned = list(state.get("warned", ()))
         try:
-            progress = history.read_progress(self._path / "progress.csv")
+            progress = history.read_progress(self._path / "progress.csv", self._info)
             self._remember(history.of_run(self._path, self._info, progress))
         except FileError:  # logs that someone has damaged must not stop the run
             self._remember(dataclasses.replace(self._past, from_scratch=False))

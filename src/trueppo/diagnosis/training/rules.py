@@ -1,11 +1,19 @@
 """Every rule, applied to one history."""
 
+import dataclasses
+
 from trueppo.diagnosis.findings import Finding, ranked
 from trueppo.diagnosis.training import scores, updates
 from trueppo.runs.reading.history import History
 
 
 def apply(history: History) -> list[Finding]:
+    if history.policies:
+        named = ((name, f) for name, own in history.policies.items() for f in apply(own))
+        return ranked(
+            dataclasses.replace(finding, message=f"For {name}: {finding.message}")
+            for name, finding in named
+        )
     trend, config = scores.Trend.of(history), history.config
     findings = list(scores.findings(history, trend))
     if config is not None and history.steps >= scores.FEWEST_ITERATIONS * config.batch_size:

@@ -5,6 +5,7 @@ numbers as the policy sampled them. A mask has one flag for each option of each 
 """
 
 import dataclasses
+import itertools
 import math
 from collections.abc import Mapping
 from typing import Any
@@ -106,6 +107,17 @@ class ActionLayout:
         return {
             DISCRETE: ((len(self.counts),), np.int64),
             CONTINUOUS: ((self.continuous,), np.float32),
+        }
+
+    def drawn(self, numbers: np.ndarray, masks: Any) -> Arrays:
+        """Flat actions from rows of uniform numbers, one for each option and continuous action."""
+        scores = np.where(masks, numbers[:, : self.options], -1)
+        choices = [
+            scores[:, start:stop].argmax(1) for start, stop in itertools.pairwise(self.edges)
+        ]
+        return {
+            DISCRETE: np.array(choices, np.int64).reshape(-1, len(numbers)).T.copy(),
+            CONTINUOUS: 2 * numbers[:, self.options :].astype(np.float32) - 1,
         }
 
     def unclipped(self, leaf: ActionLeaf, actions: Arrays) -> np.ndarray:

@@ -19,13 +19,17 @@ def observations(
     """Flat arrays, stacked on the `earlier` ones; their rows; and whether `given` is a batch."""
     if not for_critic and isinstance(given, Mapping):
         given = _with_blanks(layout, given)
+    if layout.state_width and for_critic:
+        raise BadValue("its central critic needs the state of the whole game, so it can only act")
+    fields = layout.fields[:-1] if layout.state_width else layout.fields
     if _is_list_of_dicts(given) and isinstance(layout.space, spaces.Dict):
-        leaves, is_batch = [np.array([f.read(obs) for obs in given]) for f in layout.fields], True
+        leaves, is_batch = [np.array([f.read(obs) for obs in given]) for f in fields], True
     else:
-        pairs = [(field, field.pick(given)) for field in layout.fields]
+        pairs = [(field, field.pick(given)) for field in fields]
         is_batch = all(value.ndim and value.shape[1:] == field.shape for field, value in pairs)
         leaves = [f.read(given, len(v)) if is_batch else f.read(given)[None] for f, v in pairs]
     count = len(leaves[0])
+    leaves += [np.zeros((count, layout.state_width))] if layout.state_width else []
     if any(len(leaf) != count for leaf in leaves):
         raise BadValue("the parts of the observation are batches of different lengths")
     if earlier is not None and len(earlier[VECTOR]) != count:
@@ -46,6 +50,7 @@ def _with_blanks(layout: ObservationLayout, given: Mapping[str, Any]) -> Mapping
     seen = next(field for field in layout.fields if not field.critic_only)
     needed = {field.path[:1] for field in layout.fields if not field.critic_only}
     absent = {f.path[0] for f in layout.fields if f.path[:1] not in needed} - given.keys()
+    absent -= {layout.fields[-1].path[0]} if layout.state_width else set()
     if not absent or not isinstance(layout.space, spaces.Dict):
         return given
     value, blanks = seen.pick(given), {}

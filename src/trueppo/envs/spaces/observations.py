@@ -174,7 +174,10 @@ class ObservationLayout:
         # A small spread around a large mean would not survive float32 until it is standardised.
         self.dtype = np.float64 if settings.unit_free else np.float32
         self.notes: list[str] = []
-        self.fields = self._find_fields(settings)
+        self.fields, self.state_width = self._find_fields(settings), settings.state_width
+        if self.state_width:
+            state = spaces.Box(-np.inf, np.inf, (self.state_width,))
+            self.fields.append(Field(("central_state",), state, True, None, self.dtype))
         self.images = [field for field in self.fields if field.key != VECTOR]
         self.vectors = [field for field in self.fields if field.key == VECTOR]
 
@@ -189,7 +192,7 @@ class ObservationLayout:
                 f"The observation is {self.width:,} numbers wide with discrete values one-hot, "
                 f"past the limit of {WIDEST_VECTOR:,}. Declare large counts as a Box."
             )
-        is_vector = isinstance(space, spaces.Box) and len(space.shape) == 1
+        is_vector = isinstance(space, spaces.Box) and len(space.shape) == len(self.fields) == 1
         self._vector_shape = space.shape if is_vector else None
         self.is_plain = is_vector and self.stack == 1
 

@@ -7,13 +7,13 @@ import math
 import os
 import statistics
 import time
+from typing import Any
 
 import numpy as np
 
 from trueppo.envs.settings import EnvSettings
 from trueppo.envs.source import EnvSource
-from trueppo.envs.spaces.actions import CONTINUOUS, DISCRETE
-from trueppo.envs.spaces.observations import MASK, Arrays
+from trueppo.envs.spaces.observations import MASK
 from trueppo.envs.vector.batch import Batch
 from trueppo.envs.vector.listed import EnvList
 from trueppo.system import machine
@@ -24,7 +24,8 @@ _FEWEST_STEPS = 5000  # of a run that is worth measuring
 _PROBE_STEPS, _PROBE_S = 64, 0.1
 
 
-def worker_count(source: EnvSource, settings: EnvSettings) -> int:
+def worker_count(source: EnvSource, settings: EnvSettings, measure: Any = None) -> int:
+    """`measure` stands in for `_measure`."""
     if settings.workers != "auto":
         return min(settings.workers, settings.num_envs)
     cores = machine.cores() if settings.threads == "auto" else settings.threads
@@ -36,7 +37,7 @@ def worker_count(source: EnvSource, settings: EnvSettings) -> int:
     if settings.planned_steps < _FEWEST_STEPS or _is_the_scripts_own(source, settings):
         return 0
     try:
-        step_s, has_images = _measure(source, settings)
+        step_s, has_images = (measure or _measure)(source, settings)
     except Exception:  # the run itself will meet the fault, and name it
         return 0
     between = settings.rollout_steps if settings.collects_alone and not has_images else 1
@@ -72,13 +73,8 @@ def _measure(source: EnvSource, settings: EnvSettings) -> tuple[float, bool]:
         env.reset()
         layout, random, times = env.layouts.actions, np.random.default_rng(0), list[float]()
         while len(times) < _PROBE_STEPS and sum(times[1:]) < _PROBE_S:
-            draws = np.split(
-                random.random(layout.options) * env.latest.obs[MASK][0], layout.edges[1:]
-            )
-            actions: Arrays = {
-                DISCRETE: np.array([[draw.argmax() for draw in draws[:-1]]], np.int64),
-                CONTINUOUS: random.random((1, layout.continuous), np.float32),
-            }
+            numbers = random.random((1, layout.options + layout.continuous))
+            actions = layout.drawn(numbers, env.latest.obs[MASK])
             started = time.perf_counter()
             env.step(actions)
             times.append(time.perf_counter() - started)

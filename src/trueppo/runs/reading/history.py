@@ -30,6 +30,7 @@ PROGRESS = (
     "rewarded_fraction",
     "action_std",
 )
+STRENGTH = "vs_random"  # only a zero-sum game has it
 EPISODES = ("global_step", "score", "length", "terminated")
 VITALS = (
     "global_step",
@@ -56,6 +57,8 @@ class History:
     precision: str = "fp32"
     from_scratch: bool = True
     error: str | None = None
+    is_zero_sum: bool = False  # so `mean_reward` is the score against random play
+    policies: Mapping[str, "History"] = dataclasses.field(default_factory=dict)  # of a game
 
     @property
     def steps(self) -> int:
@@ -121,9 +124,52 @@ class Thinned:
         return dict(zip(self._names, table.T, strict=True))
 
 
-def read_progress(path: Path) -> Columns:
+def prefixes(info: Mapping[str, Any]) -> list[str]:
+    """Of each learner's columns. Where there is only one, its columns have none."""
+    policies = info.get("policies")
+    names = list(policies) if isinstance(policies, dict) else []
+    return [f"{name}/" for name in names] if len(names) > 1 else [""]
+
+
+def logged(names: tuple[str, ...], info: Mapping[str, Any]) -> tuple[str, ...]:
+    """All that rules read of one log: these columns, and in a game those of each policy."""
+    own = (prefix + name for prefix in prefixes(info) for name in names[1:])
+    return tuple(dict.fromkeys([*names, *own, *[STRENGTH] * (names is PROGRESS)]))
+
+
+def by_policy(whole: History, info: Mapping[str, Any]) -> History:
+    """A game's history, with one for each policy. Its episodes mix the players, and are dropped."""
+    if not isinstance(info.get("policies"), dict):
+        return whole
+    is_zero_sum = bool(len(whole.column(STRENGTH)))
+    scores = {"mean_reward": whole.progress[STRENGTH]} if is_zero_sum else {}
+    whole = dataclasses.replace(
+        whole, progress={**whole.progress, **scores}, episodes={}, is_zero_sum=is_zero_sum
+    )
+
+    def own(table: Columns, prefix: str) -> Columns:
+        start = tables.column_name(prefix)
+        ours = {
+            name[len(start) :]: table[name]
+            for name in table
+            if tables.column_name(name).startswith(start)
+        }
+        return {**table, **ours}
+
+    policies = {
+        prefix[:-1]: dataclasses.replace(
+            whole,
+            progress={**own(whole.progress, prefix), **scores},
+            vitals=own(whole.vitals, prefix),
+        )
+        for prefix in filter(None, prefixes(info))
+    }
+    return dataclasses.replace(whole, policies=policies)
+
+
+def read_progress(path: Path, info: Mapping[str, Any]) -> Columns:
     """In the order of its steps. A long one is thinned."""
-    optional = ["elapsed_s", *PROGRESS[2:]]
+    optional = ["elapsed_s", *map(tables.column_name, logged(PROGRESS, info)[2:])]
     columns = _read(path, PROGRESS[:2], optional, ROWS["progress"])
     scores = columns["mean_reward"]
     lacks_last = np.isnan(scores[-1:]).any() and not np.isnan(scores).all()
@@ -136,13 +182,19 @@ def of_run(path: Path, info: dict[str, Any], progress: Columns) -> History:
     """One of our own run folders, whose `info.json` and `progress.csv` have been read."""
     env, config = folder.read_config(path)
     logs = {}
-    for name, names in (("episodes", EPISODES), ("vitals", VITALS)):
+    for name, names in (("episodes", EPISODES), ("vitals", logged(VITALS, info))):
         if (file := path / f"{name}.csv").exists() and file.stat().st_size:
             needed = names[: 2 if name == "episodes" else 1]
-            columns = _read(file, needed, names[len(needed) :], ROWS[name], FIRST_EPISODES)
+            columns = _read(
+                file,
+                needed,
+                [*map(tables.column_name, names[len(needed) :])],
+                ROWS[name],
+                FIRST_EPISODES,
+            )
             logs[name] = _in_order(file, columns)
     said = str(info.get("error") or "").strip().splitlines() or ["no reason is recorded."]
-    return History(
+    whole = History(
         env,
         progress,
         logs.get("episodes", {}),
@@ -152,6 +204,7 @@ def of_run(path: Path, info: dict[str, Any], progress: Columns) -> History:
         from_scratch=not info.get("init_from"),
         error=said[-1] if info.get("status") == "failed" else None,
     )
+    return by_policy(whole, info)
 
 
 def _read(

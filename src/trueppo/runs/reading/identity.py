@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from trueppo.envs.atari import games
+from trueppo.envs.source import short_name_of
 from trueppo.runs.reading.result import Curve, Hints, Result
 
 _ENV_ID = r"[A-Za-z][\w.-]*-v\d+"
@@ -21,7 +22,7 @@ _UNKNOWN = "unknown"
 def is_folder_of(name: str, env: str) -> bool:
     if game := games.benchmark_game(env):
         return game == games.benchmark_game(name)
-    return re.sub(r"\W", "", env.rpartition(":")[2]) == re.sub(r"\W", "", name)
+    return re.sub(r"\W", "", short_name_of(env)) == re.sub(r"\W", "", name)
 
 
 def placed(

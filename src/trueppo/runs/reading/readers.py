@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from trueppo.config.settings import OF_THE_RECIPE, to_stored
+from trueppo.envs.source import short_name_of
 from trueppo.errors import Error, FileError
 from trueppo.runs import folder
 from trueppo.runs.reading import history, identity
@@ -20,19 +21,20 @@ _STATUSES = ("running", "paused", "done", "failed")
 
 def read_progress(path: Path) -> Result:
     """`<method>/<env>/<id>/progress.csv`, ours or anyone's, with or without `info.json`."""
-    columns = history.read_progress(path)
-    steps = columns["global_step"]
     info = folder.read_info(path.parent, anyones=True)
+    columns = history.read_progress(path, info)
+    steps, is_zero_sum = columns["global_step"], "policies" in info and history.STRENGTH in columns
+    scores = columns[history.STRENGTH if is_zero_sum else "mean_reward"]
     *_, method, env, trial = "ppo", "env", *path.parent.absolute().parts
     full = str(info.get("env", env)) if "format_version" in info else env
     if not identity.is_folder_of(env, full):  # a single run, in no experiment
-        method, env, trial = "ppo", full.rpartition(":")[2].strip("<>"), f"{env}/{trial}"
+        method, env, trial = "ppo", short_name_of(full).strip("<>"), f"{env}/{trial}"
     result = Result(
         method,
         env,
         trial,
         steps=int(steps.max(initial=0)),
-        curve=Curve.of_means(steps, columns["mean_reward"], columns.get("elapsed_s")),
+        curve=Curve.of_means(steps, scores, columns.get("elapsed_s")),
         is_own_code=not full.startswith("ale_py:")
         and (usercode.names_code(full) or usercode.is_placeholder(full)),
     )
@@ -40,6 +42,8 @@ def read_progress(path: Path) -> Result:
     if result.status != "done" and (path.parent / folder.ERROR).exists():
         result.status = "failed"
     result.history = History(result.env, columns)
+    if is_zero_sum:
+        result.notes.append(f"{env} is a zero-sum game, so its score is that against random play.")
     if "format_version" in info and (path.parent / folder.CONFIG).exists():
         try:
             result.history = history.of_run(path.parent, info, columns)

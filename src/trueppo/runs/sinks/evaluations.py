@@ -1,22 +1,26 @@
 """Evaluations during a run, and the best agent among them."""
 
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 from trueppo.runs import folder
 from trueppo.runs.sinks import Sink, is_due
 from trueppo.runs.sinks.events import Events
 from trueppo.runs.sinks.tables import CsvLog, with_info
 from trueppo.system.storage import State
-from trueppo.training.agent import Agent
-from trueppo.training.evaluation import Evaluation, evaluate_agent
+from trueppo.training.evaluation import Evaluation
 from trueppo.training.progress import Iteration
 
 _COLUMNS = ("global_step", "mean_reward", "std_reward", "mean_length")
 
 
 class Evaluations(Sink):
-    def __init__(self, agent: Agent, path: Path | None, events: Events | None) -> None:
-        self._agent, self._path, self._events = agent, path, events
+    def __init__(
+        self, agent: Any, play: Callable[..., Evaluation], path: Path | None, events: Events | None
+    ) -> None:
+        """`play` is `evaluate_agent`, or the like for the agents of a game."""
+        self._agent, self._play, self._path, self._events = agent, play, path, events
         self._table = CsvLog(path, "evaluations", _COLUMNS)
         self._best: float | None = None
         self.latest: Evaluation | None = None
@@ -24,7 +28,7 @@ class Evaluations(Sink):
     def evaluate(self) -> Evaluation:
         config = self._agent.config
         options = {"deterministic": config.eval_deterministic, "env_kwargs": config.eval_env_kwargs}
-        self.latest = evaluate_agent(
+        self.latest = self._play(
             self._agent, config.eval_episodes, env=None, seed=config.seed, **options
         )
         return self.latest

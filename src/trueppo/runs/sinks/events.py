@@ -29,8 +29,9 @@ _AUTOMATIC_SPACING = 4096  # steps; a cheaper iteration would be slowed by its o
 class Events(Sink):
     hears_after_body = True
 
-    def __init__(self, folder: Path, config: Config, learner: Learner) -> None:
-        self._path, self._config, self._learner = folder / _NAME, config, learner
+    def __init__(self, folder: Path, config: Config, learners: Mapping[str, Learner]) -> None:
+        """`learners` are named by the prefix of their columns."""
+        self._path, self._config, self._learners = folder / _NAME, config, learners
         spacing = min(_AUTOMATIC_SPACING, config.steps // 100)
         self._log_every = config.log_every or max(1, spacing, config.steps // _AUTOMATIC_POINTS)
 
@@ -41,7 +42,11 @@ class Events(Sink):
             info = {f"info/{k}": mean for k, mean in mean_info(episodes).items()}
             self.scalars(step, {name: row[name] for name in row if name != "global_step"} | info)
         if is_due(self._config.histograms_every, iteration):
-            self._histograms(step, distributions(iteration.rollout, self._learner, row["clip"]))
+            for (prefix, learner), rollout in zip(
+                self._learners.items(), iteration.rollouts, strict=True
+            ):
+                samples = distributions(rollout, learner, row["clip"])
+                self._histograms(step, {prefix + name: array for name, array in samples.items()})
 
     def scalars(self, step: int, values: Mapping[str, float]) -> None:
         known = {tag: value for tag, value in values.items() if math.isfinite(value)}

@@ -1,0 +1,68 @@
+"""Whatever plays a seat on raw observations, and does not learn."""
+
+import dataclasses
+import inspect
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, Protocol
+
+import numpy as np
+
+from trueppo.envs.players.table import Table, Turn, Turns
+from trueppo.envs.settings import EnvSettings
+from trueppo.envs.spaces.actions import ActionLayout
+
+
+class Opponent(Protocol):
+    def reset(self, seed: int) -> None: ...
+
+    def act(self, turn: Turn) -> Any: ...
+
+
+class AtRandom:
+    """Each legal action is as likely as any other."""
+
+    def __init__(self, space: Any, settings: EnvSettings) -> None:
+        uniform: Any = {"scale_actions": True, "count_scale": "linear", "distribution": "gaussian"}
+        self._layout = ActionLayout(space, dataclasses.replace(settings, **uniform))
+
+    def reset(self, seed: int) -> None:
+        self._random = np.random.default_rng(seed)
+
+    def act(self, turn: Turn) -> Any:
+        layout, mask = self._layout, turn.mask
+        is_masked = mask is not None and layout.options
+        masks = layout.checked_masks(layout.flat_mask(mask)[None]) if is_masked else True
+        numbers = self._random.random((1, layout.options + layout.continuous))
+        return layout.decode(layout.drawn(numbers, masks))[0]
+
+
+class ByFunction:
+    """`(observation) -> action`, or `(observation, mask) -> action`."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        parameters = list(inspect.signature(function).parameters.values())
+        self._function = function
+        self._takes_mask = any(p.default is p.empty or p.name == "mask" for p in parameters[1:2])
+
+    def reset(self, seed: int) -> None:
+        pass
+
+    def act(self, turn: Turn) -> Any:
+        return self._function(turn.obs, *([turn.mask] if self._takes_mask else []))
+
+
+def seed_each(opponents: Mapping[int, Opponent], seed: int) -> None:
+    for seat, opponent in opponents.items():
+        opponent.reset(seed + (seat + 1) * 2**32)
+
+
+def moves_of(opponents: Mapping[int, Opponent], turns: Turns) -> dict[int, Any]:
+    return {s: opponents[s].act(turn) for s, turn in turns.items() if turn.moves and s in opponents}
+
+
+def positions(table: Table, players: Mapping[int, Opponent], seed: int) -> Iterator[Turns]:
+    """Play one whole game, pausing at each position. Afterwards the table has its scores."""
+    seed_each(players, seed)
+    yield (turns := table.reset(seed))
+    while not table.is_over:
+        yield (turns := table.step(moves_of(players, turns)))

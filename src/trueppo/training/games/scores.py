@@ -1,0 +1,57 @@
+"""Each player's recent scores, and a game's columns of progress.csv."""
+
+import collections
+import math
+
+from trueppo.envs.players.seated import Seating
+from trueppo.envs.tape import Endings
+from trueppo.system.storage import State
+from trueppo.training.progress import RECENT_SCORES, Row, mean_of
+
+PLAYER = "player"  # in an episode's info: its place in `possible_agents`
+_FEWEST_GAMES = 10
+
+
+class Scores:
+    def __init__(self, seating: Seating) -> None:
+        self._seating, seats = seating, (seat for group in seating.groups for seat in group.seats)
+        self._recent = {seat: collections.deque[float](maxlen=RECENT_SCORES) for seat in seats}
+        # Over all games: their count, the least and greatest sum of scores, and the widest gap.
+        self._games, self._least, self._most, self._gap = 0, math.inf, -math.inf, 0.0
+
+    def note_game(self, scores: list[float]) -> None:
+        self._games, total = self._games + 1, math.fsum(scores)
+        self._least, self._most = min(self._least, total), max(self._most, total)
+        self._gap = max(self._gap, max(scores) - min(scores))
+
+    @property
+    def say_nothing(self) -> bool:
+        """Whether what one learner wins, another loses, however well they both play."""
+        is_zero_sum = self._games >= _FEWEST_GAMES and self._most - self._least < 1e-4 * self._gap
+        return is_zero_sum and not self._seating.opponents
+
+    def columns(self, measures: list[Row], endings: Endings) -> Row:
+        """The policies' mean measures; then, under their names, each player's and each policy's."""
+        for place, info in endings.info.items():
+            self._recent[int(info[PLAYER])].append(float(endings.score[place]))
+        names, players = {name: None for row in measures for name in row}, self._seating.players
+        known = (
+            [r[name] for r in measures if not math.isnan(r.get(name, math.nan))] for name in names
+        )
+        row = dict(zip(names, map(mean_of, known), strict=True))
+        row |= {f"{players[seat]}/score": mean_of(scores) for seat, scores in self._recent.items()}
+        for group, own in zip(self._seating.groups, measures, strict=True) if measures[1:] else ():
+            scores = [score for seat in group.seats for score in self._recent[seat]]
+            row |= {
+                f"{group.name}/{k}": v for k, v in {"mean_reward": mean_of(scores), **own}.items()
+            }
+        return row
+
+    def state_dict(self) -> State:
+        recent = [list(scores) for scores in self._recent.values()]
+        return {"recent": recent, "games": [self._games, self._least, self._most, self._gap]}
+
+    def load_state_dict(self, state: State) -> None:
+        self._games, self._least, self._most, self._gap = state["games"]
+        for scores, stored in zip(self._recent.values(), state["recent"], strict=True):
+            scores.extend(stored)
