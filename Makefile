@@ -5,7 +5,7 @@ INSTALL := $(BIN)/pip install --quiet --no-compile --constraint constraints.txt
 # Packages are compiled as they are first imported, so the result must be kept.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint pytest oldest
+.PHONY: demo test lint pytest oldest gpu
 
 # OPTIONS are added to the training command, as in `make demo OPTIONS=--seed=2`.
 demo: .venv/.core
@@ -24,6 +24,13 @@ lint: .venv/.dev
 
 pytest: .venv/.dev
 	$(BIN)/pytest --quiet --numprocesses auto --maxprocesses 8 --dist worksteal
+
+# The tests that need a GPU, and speed beside the peers on it. It installs nothing, so it needs no
+# network: run `make test` first, or name an environment that has the dev extra, as in BIN=/usr/bin.
+gpu:
+	@$(BIN)/python -c 'import sys, torch; sys.exit(not torch.cuda.is_available() and "PyTorch sees no GPU. Install a CUDA build of it.")'
+	PYTHONPATH=src $(BIN)/python -m pytest --quiet -k "real or a_gpu" tests/training/test_resident.py tests/engines/test_torch_engine.py
+	PYTHONPATH=src $(BIN)/python -m benchmarks.gpu
 
 # Trains, checkpoints, resumes and exports with every lower bound of pyproject.toml.
 oldest:

@@ -17,7 +17,7 @@ from pathlib import Path
 HERE, TURN_S = Path(__file__).parent, 1.0
 RELEASE = HERE.parent / "build/release-6a7e0ce"  # which `against_release.py` installs
 PEERS = os.environ.get("PEERS_PYTHON", sys.executable)  # one that has rltools and rsl-rl-lib
-SCALING = ("HalfCheetah-v4", "Pendulum-v1", f"{HERE}/inventory.py:Warehouse")
+SCALING = ("HalfCheetah-v4", "Pendulum-v1", f"{HERE.parent}/examples/inventory.py:Inventory")
 BATCHED = {"rollout_steps": 32, "epochs": 4, "num_minibatches": 4}
 # An iteration's multiplications for each step: acting, values, and 4 epochs forward and back.
 _FORWARD = (4 * 64 + 64 * 64 + 64 * 2) + (4 * 64 + 64 * 64 + 64)

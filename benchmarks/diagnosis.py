@@ -55,7 +55,7 @@ def findings_of(case: Case) -> list[dict]:
 def live_alarms(path: Path) -> list[str]:
     """What today's rules would have said at each look that the run took."""
     past = history.of_run(
-        path, folder.read_info(path), history.read_progress(path / "progress.csv")
+        path, folder.read_info(path), history.read_progress(path / "progress.csv", {})
     )
     codes = []
     for step in past.vitals["global_step"]:

@@ -20,8 +20,9 @@ import trueppo
 from benchmarks import results
 
 SEEDS = (1, 2, 3)
-TICTACTOE = "pettingzoo.classic.tictactoe.tictactoe:env"
-CONNECT_FOUR = "pettingzoo.classic.connect_four.connect_four:env"
+# Without PettingZoo's wrappers, which check each move and take half of a step's time.
+TICTACTOE = "pettingzoo.classic.tictactoe.tictactoe:raw_env"
+CONNECT_FOUR = "pettingzoo.classic.connect_four.connect_four:raw_env"
 SPREAD = "mpe2.simple_spread_v4:parallel_env"
 SPEAKER = "mpe2.simple_speaker_listener_v4:parallel_env"
 POKER = f"{Path(__file__).with_name('poker.py')}:Poker"

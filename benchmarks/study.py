@@ -6,6 +6,8 @@ python -m benchmarks.study spr --table CSV  # SPR's Atari-100k runs, from eloial
 """
 
 import argparse
+import collections
+import itertools
 import os
 import subprocess
 import sys
@@ -17,7 +19,7 @@ import numpy as np
 
 import trueppo
 from benchmarks import results
-from trueppo.analysis import statistics
+from trueppo.analysis import intervals, statistics
 from trueppo.envs.atari import games
 
 COMMAND = [sys.executable, "-m", "trueppo"]
@@ -33,9 +35,12 @@ def rliable(_) -> dict:
     random, values, ends = np.random.default_rng(0), [], []
     for trials, envs in [(5, 56), (3, 5), (10, 26), (5, 3), (7, 11)]:
         table, other = random.lognormal(random.normal(-0.5, 1, envs), 0.5, (2, trials, envs))
-        points, intervals = library.get_interval_estimates({"a": table}, theirs, reps=4000)
+        points, theirs_ends = library.get_interval_estimates({"a": table}, theirs, reps=4000)
         for i, statistic in enumerate(statistics.AGGREGATES.values()):
-            found, (low, high) = statistics.estimate(statistic, list(table.T)), intervals["a"][:, i]
+            found, (low, high) = (
+                statistics.bootstrapped(statistic, list(table.T)),
+                theirs_ends["a"][:, i],
+            )
             values.append(abs(found["value"] - points["a"][i]))
             ends.append(max(abs(found["low"] - low), abs(found["high"] - high)) / (high - low))
         chance = statistics.improvement(list(table.T), list(other.T))
@@ -48,21 +53,40 @@ def spr(arguments) -> dict:
     return {name: round(method[name]["value"], 4) for name in ("median", "mean", "iqm")}
 
 
-def coverage(_) -> dict:
-    """How often the interval of 5 log-normal trials holds the true value, in 300 studies."""
-    random, found = np.random.default_rng(0), {}
-    for envs in (3, 26):
-        centres = random.normal(-0.5, 1, (envs, 1))
-        everything = list(random.lognormal(centres, 0.5, (envs, 100_000)))
-        studies = [list(random.lognormal(centres, 0.5, (envs, 5))) for _ in range(300)]
-        for name, statistic in statistics.AGGREGATES.items():
-            truth, estimates = (
-                statistic(everything),
-                (statistics.estimate(statistic, s) for s in studies),
-            )
-            held = np.mean([each["low"] <= truth <= each["high"] for each in estimates])
-            found[f"{name}, {envs} environments"] = round(float(held), 2)
-    return found
+SHAPES = {  # of an environment's normalised scores, given its usual one
+    "normal": lambda random, usual, size: random.normal(usual, 0.15, size),
+    "log-normal": lambda random, usual, size: random.lognormal(np.log(usual), 0.5, size),
+    # Three seeds in ten fail.
+    "two-peaked": lambda random, usual, size: random.normal(
+        np.where(random.random(size) < 0.3, 0.1, usual + 0.2), 0.05
+    ),
+}
+
+
+def coverage(_, studies: int = 1000) -> dict:
+    """How often each interval holds the true value, and its mean width, in simulated studies."""
+    random, table = np.random.default_rng(0), {}
+    for (shape, draw), envs in itertools.product(SHAPES.items(), (1, 3, 26)):
+        usual = random.uniform(0.4, 0.9, (envs, 1))
+        ours, theirs = (draw(random, usual * factor, (envs, 100_000)) for factor in (1, 0.8))
+        truths = {name: statistic(list(ours)) for name, statistic in statistics.AGGREGATES.items()}
+        truths["improvement"] = np.mean(ours > theirs)
+        for trials in (3, 5, 10):
+            ends = collections.defaultdict(list)
+            for _ in range(studies):
+                x, y = (list(draw(random, usual * factor, (envs, trials))) for factor in (1, 0.8))
+                for name, statistic in statistics.AGGREGATES.items():
+                    ends[name].append(intervals.estimate(statistic, x))
+                ends["improvement"].append(intervals.estimate(statistics.improvement, x, y))
+                if envs == 1:  # the band of a curve, and a cell of the table of scores
+                    truths["band"], margin = truths["mean"], intervals.t_margin(x[0])
+                    ends["band"].append({"low": x[0].mean() - margin, "high": x[0].mean() + margin})
+            for name, rows in ends.items():
+                low, high = (np.array([row[end] for row in rows]) for end in ("low", "high"))
+                held = np.mean((low <= truths[name]) & (truths[name] <= high))
+                case = f"{shape}, {envs} environments, {trials} trials"
+                table.setdefault(name, {})[case] = f"{held:.1%} in {np.mean(high - low):.2f}"
+    return table
 
 
 def timed(words: list, cores: set[int] | None = None) -> tuple[float, float]:

@@ -16,3 +16,21 @@ def in_other_units(
     env = TransformReward(gym.make(name), lambda value: value * reward)
     space = gym.spaces.Box(-np.inf, np.inf, env.observation_space.shape, np.float32)
     return TransformObservation(env, lambda obs: obs * scale + shift, space)
+
+
+class NoisyBandit(gym.Env):
+    """One choice of four, and a very noisy reward. `colour` changes nothing but the noise drawn."""
+
+    observation_space, action_space = gym.spaces.Discrete(1), gym.spaces.Discrete(4)
+
+    def __init__(self, colour: float = 0.0, bonus: float = 0.0):
+        self.salt, self.bonus = abs(hash(colour)), bonus
+
+    def reset(self, *, seed=None, options=None):
+        self.random = np.random.default_rng([seed, self.salt])
+        return 0, {}
+
+    def step(self, action):
+        if self.bonus > 9:
+            raise OverflowError("the bonus is too large")
+        return 0, self.bonus + action / 4 + self.random.normal(), True, False, {}

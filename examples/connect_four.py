@@ -10,7 +10,7 @@ from pathlib import Path
 
 import trueppo
 
-GAME = "pettingzoo.classic.connect_four.connect_four:env"
+GAME = "pettingzoo.classic.connect_four.connect_four:raw_env"
 
 
 def draw(observation):

@@ -11,6 +11,7 @@ ROOT = Path(__file__).parents[1]
 PRINTS = {
     "own_environment.py": "success rate 100%",
     "batched_simulator.py": "(9[5-9]|100)% of the pucks",
+    "inventory.py": r"(?s)The rule scores -.*best agent -.*agent\.onnx",
     "own_parts.py": "with a score of [5-9]",
     "curiosity.py": "100% of the episodes",
     "lagrangian.py": r"heat 0\.2[0-4]",
@@ -25,7 +26,8 @@ PRINTS = {
 @pytest.mark.parametrize(
     "example", sorted({path.name for path in ROOT.glob("examples/*.py")} - {"connect_four.py"})
 )
-def test_each_example_runs(example, capsys):
+def test_each_example_runs(example, capsys, tmp_path, monkeypatch):
+    monkeypatch.setattr("sys.argv", [example, str(tmp_path)])
     runpy.run_path(str(ROOT / "examples" / example), run_name="__main__")
     assert re.search(PRINTS[example], capsys.readouterr().out)
 

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from trueppo.diagnosis.check import check as check
     from trueppo.diagnosis.diagnose import diagnose as diagnose
     from trueppo.errors import Error as Error
+    from trueppo.experiments.tuning import tune as tune
     from trueppo.training.progress import Iteration as Iteration
 
 __version__ = "0.1.0"
@@ -25,6 +26,7 @@ _HOMES = {
     "check": "diagnosis.check",
     "diagnose": "diagnosis.diagnose",
     "report": "analysis.report",
+    "tune": "experiments.tuning",
 }
 __all__ = sorted(_HOMES)
 

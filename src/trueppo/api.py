@@ -3,7 +3,7 @@
 import contextlib
 import numbers
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from trueppo.config import Config
@@ -16,6 +16,7 @@ from trueppo.training.agent import Agent
 from trueppo.training.evaluation import Evaluation, evaluate_agent
 from trueppo.training.games.agents import Agents, read_any
 from trueppo.training.games.matches import evaluate_agents
+from trueppo.training.heuristics import evaluate_function
 from trueppo.training.start import agent_file, configured, examined, read_start
 
 __all__ = ["Agent", "Run", "evaluate", "experiment", "load", "resume", "train"]
@@ -37,7 +38,10 @@ def train(
 
 
 def resume(path: PathLike, *, env: EnvLike | None = None, **settings: Any) -> Run:
-    """Go on with a run folder. This imports the code that its `config.toml` names."""
+    """Go on with a run folder, for longer if `steps` is given.
+
+    This imports the code that its `config.toml` names.
+    """
     return _to_its_end(Run.open(path, env=env, **settings))
 
 
@@ -50,7 +54,7 @@ def load(path: PathLike, *, encoder: Any = None, memory: Any = None) -> Any:
 
 
 def evaluate(
-    agent: Agent | Agents | PathLike,
+    agent: Agent | Agents | PathLike | Callable[..., Any],
     env: EnvLike | None = None,
     episodes: int = 100,
     *,
@@ -61,10 +65,12 @@ def evaluate(
 ) -> Evaluation:
     """The scores of whole episodes, on the agent's own environment unless `env` is given.
 
+    `agent` may be a function from one observation to an action. With one `seed`, it meets the same
+    episodes as an agent does.
     `env_kwargs` are laid over those that the agent trained with, where the environment is the same.
     In a game, `opponent` is `random`, an agent or a function, which our players meet in turn.
     """
-    player = agent if isinstance(agent, Agent | Agents) else load(agent)
+    player = load(agent) if isinstance(agent, str | os.PathLike) else agent
     if isinstance(episodes, bool) or not isinstance(episodes, numbers.Integral) or episodes < 1:
         raise ConfigError(f"episodes is {episodes!r}, but must be a whole number, 1 or more.")
     options: dict[str, Any] = {"deterministic": deterministic, "seed": Config(seed=seed).seed}
@@ -73,7 +79,12 @@ def evaluate(
         return evaluate_agents(player, int(episodes), opponent=opponent, **options)
     if opponent is not None:
         raise ConfigError("opponent is for games, and this agent plays alone. Leave it out.")
-    return evaluate_agent(player, int(episodes), **options)
+    if isinstance(player, Agent):
+        return evaluate_agent(player, int(episodes), **options)
+    if not callable(player) or env is None:
+        raise ConfigError("Give an agent or its path; or a function, and its environment as env.")
+    source = examined(env, settings := {"env_kwargs": dict(env_kwargs or {}), "seed": seed})
+    return evaluate_function(player, source, configured(source, None, settings), int(episodes))
 
 
 def experiment(

@@ -24,7 +24,7 @@ def test_intervals_and_improvement_agree_with_scipy():
         return stats.trim_mean(np.concatenate(envs, axis=axis), 0.25, axis=axis)
 
     expected = stats.bootstrap(tuple(ours), pooled_iqm, method="percentile", rng=random)
-    found = statistics.estimate(statistics.iqm, list(ours))
+    found = statistics.bootstrapped(statistics.iqm, list(ours))
     assert found["value"] == pytest.approx(stats.trim_mean(ours.ravel(), 0.25))
     assert (found["low"], found["high"]) == pytest.approx(expected.confidence_interval, rel=0.03)
     wins = stats.mannwhitneyu(ours, theirs, axis=1).statistic / 25

@@ -11,7 +11,7 @@ from gymnasium import spaces
 from gymnasium.envs.classic_control import CartPoleEnv
 
 import trueppo
-from benchmarks.inventory import Warehouse
+from examples.inventory import Inventory
 from tests.support import assert_same_run
 from trueppo.engines.compiled.bound import BoundActor
 from trueppo.envs.vector.staffing import best_count
@@ -63,9 +63,9 @@ def test_one_seed_gives_one_agent_and_resumes_with_other_numbers(
 @pytest.mark.parametrize("workers", [0, 3])
 def test_a_bound_actor_makes_the_rollouts_of_a_plain_one(workers, tmp_path, monkeypatch):
     settings = SHORT | {"rollout_info_keys": (), "obs_clip": 1.5}
-    trueppo.train(Warehouse, out=tmp_path / "bound", workers=workers, **settings)
+    trueppo.train(Inventory, out=tmp_path / "bound", workers=workers, **settings)
     monkeypatch.setattr(BoundActor, "fits", lambda vectors, room: False)
-    trueppo.train(Warehouse, out=tmp_path / "plain", workers=0, **settings)
+    trueppo.train(Inventory, out=tmp_path / "plain", workers=0, **settings)
     assert_same_run(tmp_path / "bound", tmp_path / "plain")
 
 

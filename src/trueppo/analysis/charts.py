@@ -30,7 +30,7 @@ class Axis:
         power = 10.0 ** np.floor(np.log10(span / 5))
         step = next(power * k for k in (1, 2, 5, 10) if span / (power * k) <= 5)
         multiples = np.arange(np.ceil(self._low / step), np.floor(self._high / step) + 1)
-        return [(round(self(value)), _short(value)) for value in multiples * step + 0]
+        return [(round(self(value)), short(value)) for value in multiples * step + 0]
 
 
 class LineChart:
@@ -43,7 +43,7 @@ class LineChart:
         return " ".join(f"{a:.0f},{b:.1f}" for a, b in zip(self.across(x), self.up(y), strict=True))
 
 
-def _short(value: float) -> str:
+def short(value: float) -> str:
     for size, suffix in ((1e9, "G"), (1e6, "M"), (1e3, "k")):
         if abs(value) >= size:
             return f"{value / size:.4g}{suffix}"

@@ -9,14 +9,17 @@ import jinja2
 import numpy as np
 
 from trueppo.analysis import charts, wording
+from trueppo.analysis.curves import curves_of
+from trueppo.analysis.figures import write_figures
+from trueppo.analysis.intervals import METHODS
 from trueppo.analysis.summary import Groups, counted, summarize
-from trueppo.diagnosis import published
-from trueppo.errors import ConfigError
+from trueppo.errors import ConfigError, FileError
+from trueppo.runs import folder
 from trueppo.runs.reading.discovery import find_results
-from trueppo.runs.reading.result import Hints, Result
+from trueppo.runs.reading.readers import with_evaluations
+from trueppo.runs.reading.result import Hints
 from trueppo.system import storage
 
-_POINTS = 60
 _COLOURS = 8  # classes c0 to c7 of the style sheet
 PathLike = str | os.PathLike[str]
 
@@ -27,11 +30,16 @@ def report(
     env_name: str | None = None,
     step_unit: str | None = None,
     pool: bool = False,
+    figures: PathLike | None = None,
+    scores: str = "training",
+    intervals: str = "robust",
 ) -> dict[str, Any]:
     """Compare the methods under `paths`. Returns what `trueppo report --json` prints.
 
     `env_name` is for logs that name no environment, and `step_unit` (steps or frames) for Atari
     monitors. `pool` takes a method's trials as seeds even where their settings or folders differ.
+    `figures` is a folder for a paper's figures and tables. `scores` is training or evaluation, and
+    `intervals` is robust, or bootstrap for rliable's.
     """
     groups = ([group] if isinstance(group, str | os.PathLike) else group for group in paths)
     roots = [Path(path).expanduser() for group in groups for path in group]
@@ -39,8 +47,30 @@ def report(
         raise ConfigError("There is nothing to report on. Name an experiment's folder.")
     if html and Path(html).exists() and Path(html).suffix.lower() not in (".html", ".htm"):
         raise ConfigError(f"{html} exists and is no page. Give --html a name that ends in .html.")
+    if scores not in ("training", "evaluation") or intervals not in METHODS:
+        raise ConfigError(
+            "scores must be training or evaluation, and intervals robust or bootstrap."
+        )
+    searches = {root: state for root in roots if (state := folder.read_search(root))}
+    # A search's own trials flatter its winner. Where it has come so far, the confirming ones count.
+    roots = [
+        root / "confirm" if root in searches and (root / "confirm").is_dir() else root
+        for root in roots
+    ]
     results = find_results(roots, Hints(env_name, step_unit, pool))
-    summary = summarize(results)
+    results = with_evaluations(results) if scores == "evaluation" else results
+    summary = summarize(results, scores, intervals)
+    for root, state in searches.items():
+        summary["search"] = {key: state[key] for key in ("history", "importance") if key in state}
+        try:
+            wording.tables(summary)
+            summary["notes"] += (
+                [wording.verdict_in_words(state["result"])] if "result" in state else []
+            )
+        except (LookupError, TypeError, ValueError, AttributeError):
+            raise FileError(f"{root / folder.SEARCH} is damaged. Copy it again.") from None
+    if figures is not None:
+        write_figures(Path(figures).expanduser(), summary, counted(results))
     if html is not None:
         text = render(summary, counted(results))
         storage.write_atomically(Path(html), text.encode(errors="replace"))
@@ -52,7 +82,7 @@ def render(summary: dict[str, Any], groups: Groups) -> str:
     styles = {
         m: f"c{i % _COLOURS}" + " dashed" * (i // _COLOURS % 2) for i, m in enumerate(methods)
     }
-    curves = {axis: _curves(groups, styles, axis) for axis in ("steps", "frames", "time")}
+    curves = {axis: curves_of(groups, styles, axis) for axis in ("steps", "frames", "time")}
 
     def interval_axis(key: str) -> charts.Axis:
         ends = [end for method in methods.values() for end in method[key].values()]
@@ -75,41 +105,3 @@ def render(summary: dict[str, Any], groups: Groups) -> str:
         curves={axis: by_env for axis, by_env in curves.items() if by_env},
         shows_published=any(c.lines[-1].style == "published" for c in curves["steps"].values()),
     )
-
-
-def _curves(groups: Groups, styles: dict[str, str], axis: str) -> dict[str, charts.LineChart]:
-    by_env = {}
-    for env in sorted({env for envs in groups.values() for env in envs}):
-        drawn = (_line(envs.get(env, []), axis, styles[m]) for m, envs in groups.items())
-        if lines := [line for line in drawn if line is not None]:
-            end = max(line.x[-1] for line in lines)
-            by_env[env] = charts.LineChart(lines + _published(env, axis, end))
-    return by_env
-
-
-def _line(group: list[Result], axis: str, style: str) -> charts.Line | None:
-    pairs = []
-    for result in group:
-        if (curve := result.curve) is None:
-            continue
-        if axis != "time":
-            unit = result.frame_skip if axis == "frames" else 1
-            pairs.append((curve.steps * unit, curve.scores))
-        elif curve.seconds is not None:
-            pairs.append((curve.seconds / 60, curve.scores))
-    if not pairs:
-        return None
-    end = min(x[-1] for x, _ in pairs)  # past it, the mean would be of fewer trials
-    grid = np.linspace(min(end, max(x[0] for x, _ in pairs)), end, _POINTS)
-    heights = np.array([np.interp(grid, x, y) for x, y in pairs])
-    band = heights.min(axis=0), heights.max(axis=0)
-    return charts.Line(style, grid, heights.mean(axis=0), band)
-
-
-def _published(env: str, axis: str, end: float) -> list[charts.Line]:
-    steps, scores = published.curve(env)
-    x = steps * (4 if axis == "frames" else 1)
-    if axis == "time" or not len(x) or end <= x[0]:
-        return []
-    shown = np.append(x[x < end], min(end, x[-1]))
-    return [charts.Line("published", shown, np.interp(shown, x, scores))]

@@ -1,4 +1,4 @@
-"""Aggregates over environments and trials, with stratified bootstrap intervals.
+"""Aggregates over environments and trials, with rliable's stratified bootstrap intervals.
 
 `scores` is a list with an array for each environment, whose last axis is its trials.
 Source: Agarwal et al. 2021, arXiv:2108.13264.
@@ -49,7 +49,7 @@ def profile(scores: Scores, thresholds: np.ndarray) -> np.ndarray:
 AGGREGATES = {"iqm": iqm, "median": median, "mean": mean, "optimality_gap": optimality_gap}
 
 
-def estimate(statistic: Callable[..., np.ndarray], *samples: Scores) -> Estimate:
+def bootstrapped(statistic: Callable[..., np.ndarray], *samples: Scores) -> Estimate:
     """The statistic and its 95% percentile interval. Trials are redrawn within each environment.
 
     An environment with one trial shows none of its spread, so then there is no interval.

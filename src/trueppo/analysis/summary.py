@@ -8,12 +8,20 @@ from typing import Any
 import numpy as np
 
 from trueppo.analysis import statistics
+from trueppo.analysis.intervals import METHODS
 from trueppo.diagnosis import published
 from trueppo.diagnosis.training import rules
 from trueppo.envs.atari import games
 from trueppo.runs.reading.result import Result
 
 Groups = dict[str, dict[str, list[Result]]]  # method, then environment
+_SCORES = {
+    "training": "A trial's score is the mean of its last 100 training episodes, or its log's own.",
+    "evaluation": "A trial's score is the mean of its last evaluation.",
+}
+_BOOTSTRAP = (
+    "The intervals are rliable's percentile bootstrap, which is too narrow with few trials."
+)
 _MOST_METHODS_IN_PAIRS = 8
 _NEAR_THE_LIMIT_OF_ATLANTIS = 500_000
 
@@ -29,8 +37,10 @@ def counted(results: list[Result]) -> Groups:
     return groups
 
 
-def summarize(results: list[Result]) -> dict[str, Any]:
-    groups = counted(results)
+def summarize(
+    results: list[Result], scores: str = "training", intervals: str = "robust"
+) -> dict[str, Any]:
+    groups, estimate = counted(results), METHODS[intervals]
     compared = {method: envs for method, envs in groups.items() if envs}
     every = sorted({env for envs in compared.values() for env in envs})
     shared = [env for env in every if all(env in envs for envs in compared.values())]
@@ -42,12 +52,14 @@ def summarize(results: list[Result]) -> dict[str, Any]:
     }
     used = {r.name for envs in groups.values() for group in envs.values() for r in group}
     return {
-        "methods": {m: _method(envs, normalized.get(m)) for m, envs in groups.items()},
+        "methods": {m: _method(envs, normalized.get(m), estimate) for m, envs in groups.items()},
+        "score_kind": scores,
+        "intervals": intervals,
         "environments": shared,
         "scales": {env: {"zero": zero, "one": one} for env, (zero, one) in scales.items()},
         "probability_of_improvement": [
             {"method": first, "over": second}
-            | statistics.estimate(statistics.improvement, normalized[first], normalized[second])
+            | estimate(statistics.improvement, normalized[first], normalized[second])
             for first, second in _pairs(normalized)
         ],
         "profiles": _profiles(normalized),
@@ -62,7 +74,9 @@ def summarize(results: list[Result]) -> dict[str, Any]:
             if r.history is not None
         },
         "notes": [
+            _SCORES[scores],
             *_notes(groups, every, shared),
+            *([_BOOTSTRAP] if intervals == "bootstrap" else []),
             *dict.fromkeys(note for result in results for note in result.notes),
         ],
     }
@@ -86,11 +100,13 @@ def _scale(env: str, group: list[Result]) -> tuple[float, float]:
     return (lowest, best) if best > lowest else (best - 1, best)
 
 
-def _method(envs: dict[str, list[Result]], normalized: list[np.ndarray] | None) -> dict[str, Any]:
+def _method(
+    envs: dict[str, list[Result]], normalized: list[np.ndarray] | None, estimate: Any
+) -> dict[str, Any]:
     unknown = dict.fromkeys(("value", "low", "high"))
     return {
         **{
-            name: statistics.estimate(statistic, normalized) if normalized else unknown
+            name: estimate(statistic, normalized) if normalized else unknown
             for name, statistic in statistics.AGGREGATES.items()
         },
         "scores": {env: _scores(group).tolist() for env, group in envs.items()},
@@ -137,7 +153,6 @@ def _notes(groups: Groups, every: list[str], shared: list[str]) -> list[str]:
     unshared = [env for env in every if env not in shared]
     idle = [method for method, envs in groups.items() if not envs]
     notes = {
-        "A trial's score is the mean of its last 100 training episodes, or as its log gave it.": 1,
         "Atari scores are human-normalised: 0 is a random policy and 1 is a human.": atari,
         "Outside Atari, 0 is an environment's lowest score anywhere in this report, curves "
         "included, and 1 is its best trial. So these figures compare only within one report.": (

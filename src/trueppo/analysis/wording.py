@@ -65,6 +65,7 @@ def tables(summary: dict[str, Any]) -> dict[str, Table]:
         "findings": Table(advised, ["Trial", "Finding", "Advice"], findings),
         "incomplete": Table("Unfinished and missing trials", of_incomplete, incomplete),
     }
+    by_key |= _search_tables(summary.get("search", {}))
     return {key: table for key, table in by_key.items() if table.rows}
 
 
@@ -76,3 +77,40 @@ def _score_row(env: str, name: str, method: dict[str, Any]) -> list[str]:
     spread = number(float(np.std(scores, ddof=1))) if len(scores) > 1 else ""
     mean = number(math.fsum(scores) / len(scores))
     return [env, name, mean, spread, str(len(scores)), f"{steps:,.0f}" if steps else "", verdict]
+
+
+def _spelt(settings: dict[str, Any]) -> str:
+    return ", ".join(f"{name}={value}" for name, value in settings.items()) or "the baseline"
+
+
+def verdict_in_words(result: dict[str, Any]) -> str:
+    if result["gain"]["value"] is None:
+        return "No other candidate could be tested on new seeds. The baseline stands."
+    baseline, winner, gain = (
+        "{} [{}, {}]".format(*(number(result[name][end]) for end in ("value", "low", "high")))
+        for name in ("baseline", "winner", "gain")
+    )
+    failed = f" {result['failed']} runs failed, and count as the worst." if result["failed"] else ""
+    ending = "It is better." if result["better"] else "That may be luck, so the baseline stands."
+    return (
+        f"The winner has {_spelt(result['tried'])}. On {len(result['seeds'])} new seeds it scores "
+        f"{winner}, and the baseline {baseline}. The gain is {gain}.{failed} {ending}"
+    )
+
+
+def _search_tables(search: dict[str, Any]) -> dict[str, Table]:
+    history = [
+        [
+            str(row["candidate"]),
+            row["status"],
+            number(row["score"]) if row["score"] is not None else "",
+            _spelt(row["settings"]),
+        ]
+        for row in search.get("history", ())
+    ]
+    shares = [[name, f"{share:.0%}"] for name, share in search.get("importance", {}).items()]
+    mattered = "Which settings mattered: a rough share, from one seed of each candidate"
+    return {
+        "history": Table("The search", ["Candidate", "Status", "Score", "Settings"], history),
+        "importance": Table(mattered, ["Setting", "Share"], shares),
+    }

@@ -7,12 +7,19 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NoReturn, get_origin
 
 import trueppo
+from trueppo.config import Config
 from trueppo.config.coercion import choices
-from trueppo.config.settings import CHANGEABLE_ON_RESUME, NETWORK_PARTS, SETTINGS
+from trueppo.config.other_names import advice_on
+from trueppo.config.settings import CHANGEABLE_ON_RESUME, NETWORK_PARTS, SETTINGS, to_stored
 from trueppo.errors import ConfigError, suggest
 
 _ENV = "a Gymnasium id, an Atari game, module:Id-v0 or path/to/file.py:Name"
-_SEVERAL_WORDS = ("policies", "opponents")  # as in `--opponents red=random blue=random`
+_SEVERAL_WORDS = ("policies", "opponents", "schedules")  # as in `--opponents a=random b=random`
+_COMMON = (
+    *("steps", "seed", "env_kwargs", "max_episode_steps", "num_envs", "learning_rate", "gamma"),
+    *("entropy_coef", "hidden_sizes", "memory", "eval_every", "target_score", "device"),
+)
+_ON_DEFAULTS = "Defaults are those of preset default. `trueppo presets NAME` prints another's."
 _AGENT = "a run folder or an agent file"
 
 
@@ -46,7 +53,8 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
         if option is None:
             command.error(f"{unknown[0]!r} is one argument too many")
         known = re.findall(r"--[a-z-]+", command.format_help())
-        raise ConfigError(f"{command.prog} has no option {option}. {suggest(option, known)}")
+        advice = advice_on(option, as_option=True) or suggest(option, known)
+        raise ConfigError(f"{command.prog} has no option {option}. {advice}")
     given = ((k, ",".join(v) if isinstance(v, list) else v) for k, v in vars(arguments).items())
     arguments.settings = {k.removeprefix("set_"): v for k, v in given if k.startswith("set_")}
     return arguments
@@ -64,30 +72,43 @@ def _respelt(given: Sequence[str]) -> list[str]:
     return words
 
 
-def _add_settings(parser: argparse.ArgumentParser, names: Iterable[str]) -> None:
+def _add_settings(parser: argparse.ArgumentParser, names: Iterable[str], new: bool = False) -> None:
+    """For a `new` run the help shows each default, and the common settings come first."""
     groups: dict[str, Any] = {}
-    for name in names:
+    defaults = to_stored(Config.from_preset("default")) if new else {}
+    for name in [*_COMMON, *(name for name in names if name not in _COMMON)] if new else names:
         field, flag = SETTINGS[name], name.replace("_", "-")
-        title = f"{field.metadata['group']} settings"
-        group = groups[title] = groups.get(title) or parser.add_argument_group(title)
+        title = f"{'common' if new and name in _COMMON else field.metadata['group']} settings"
+        if title not in groups:
+            groups[title] = parser.add_argument_group(
+                title, _ON_DEFAULTS if new and not groups else None
+            )
         common: dict[str, Any] = {"dest": f"set_{name}", "default": argparse.SUPPRESS}
         shape: dict[str, Any] = {"metavar": "|".join(choices(field.type)) or "X"}
         if field.type is bool:
             shape = {"nargs": "?", "const": True, "metavar": "true|false"}
-            group.add_argument(
+            groups[title].add_argument(
                 f"--no-{flag}", action="store_false", help=argparse.SUPPRESS, **common
             )
         elif get_origin(field.type) is tuple or name in _SEVERAL_WORDS:
             shape["nargs"] = "+"
-        group.add_argument(f"--{flag}", help=field.metadata["help"], **shape, **common)
+        text = field.metadata["help"] + (
+            f" Default: {_spelt(defaults.get(name, 'off'))}." if new else ""
+        )
+        groups[title].add_argument(f"--{flag}", help=text, **shape, **common)
+
+
+def _spelt(value: Any) -> str:
+    text = ",".join(map(str, value)) if isinstance(value, list | dict) else str(value)
+    return text.lower() or "none"
 
 
 def _add_recipe(parser: argparse.ArgumentParser, trains: bool = True) -> None:
     parser.add_argument("--preset", metavar="NAME", help="if absent, the environment picks")
-    parser.add_argument("--config", metavar="FILE", help="settings in TOML, laid over the preset")
+    parser.add_argument("--config", metavar="FILE", help="TOML or YAML, or an RL Zoo entry")
     if trains:
         parser.add_argument("--init-from", metavar="AGENT", help="start from this agent's weights")
-    _add_settings(parser, SETTINGS)
+    _add_settings(parser, SETTINGS, new=True)
 
 
 def _add_json(parser: argparse.ArgumentParser) -> None:
@@ -103,7 +124,7 @@ def _train(parser: argparse.ArgumentParser) -> None:
 
 
 def _resume(parser: argparse.ArgumentParser) -> None:
-    """Go on from a run's checkpoint. This imports the code that its config.toml names."""
+    """Go on from a run's checkpoint, for longer with --steps. This imports the run's code."""
     parser.add_argument("run", metavar="RUN")
     parser.add_argument("--env", help="in place of the one that config.toml names")
     _add_settings(parser, CHANGEABLE_ON_RESUME)
@@ -111,7 +132,7 @@ def _resume(parser: argparse.ArgumentParser) -> None:
 
 def _eval(parser: argparse.ArgumentParser) -> None:
     """Score an agent on whole episodes."""
-    parser.add_argument("agent", metavar="AGENT", help=_AGENT)
+    parser.add_argument("agent", metavar="AGENT", help=f"{_AGENT}; or file.py:function, with --env")
     parser.add_argument("--env", help=f"{_ENV}; if absent, the agent's own")
     parser.add_argument("--episodes", type=int, default=100, metavar="N", help="default: 100")
     parser.add_argument("--deterministic", action="store_true", help="take the likeliest actions")
@@ -145,11 +166,42 @@ def _experiment(parser: argparse.ArgumentParser) -> None:
     _add_recipe(parser)
 
 
+def _tune(parser: argparse.ArgumentParser) -> None:
+    """Search for better settings, and test the winner on new seeds. The same command goes on."""
+    parser.usage = (
+        "trueppo tune ENV [--minutes N | --trials N] [--search NAME=...]... [--SETTING X]..."
+    )
+    parser.add_argument("env", metavar="ENV", help=_ENV)
+    parser.add_argument("--minutes", type=float, metavar="N", help="for it all; default: 30")
+    parser.add_argument("--trials", type=int, metavar="N", help="candidates, in place of a clock")
+    space = (
+        "NAME=LOW:HIGH or NAME=A,B, of a setting or env.ARGUMENT; default: those that matter most"
+    )
+    parser.add_argument(
+        "--search", action="extend", nargs="+", default=[], metavar="NAME=...", help=space
+    )
+    parser.add_argument("--jobs", type=int, metavar="N", help="runs at once; default: one a core")
+    parser.add_argument("--ray", metavar="ADDRESS", help="local, auto, or a cluster's host:port")
+    parser.add_argument("--out", metavar="DIR", help="default: tuning/ENV")
+    _add_json(parser)
+    _add_recipe(parser)
+
+
 def _report(parser: argparse.ArgumentParser) -> None:
     """Compare methods, with intervals and beside published scores."""
     kinds = "experiments, runs, other libraries' logs, or tables of scores"
     parser.add_argument("paths", metavar="PATH", nargs="+", help=kinds)
     parser.add_argument("--html", metavar="FILE", help="also write one self-contained page")
+    figures = "also write PDF and PNG figures, and LaTeX and CSV tables"
+    parser.add_argument("--figures", metavar="DIR", help=figures)
+    scores = "which episodes count; default: training"
+    parser.add_argument(
+        "--scores", choices=("training", "evaluation"), default="training", help=scores
+    )
+    intervals = "default: robust, which holds with few trials. bootstrap is rliable's"
+    parser.add_argument(
+        "--intervals", choices=("robust", "bootstrap"), default="robust", help=intervals
+    )
     pool = "take a method's trials as seeds, even where their settings or folders differ"
     parser.add_argument("--pool", action="store_true", help=pool)
     _add_hints(parser)
@@ -178,7 +230,9 @@ def _diagnose(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--confirm", action="store_true", help=reruns)
     _add_hints(parser)
     _add_json(parser)
-    _add_settings(parser, (name for name in CHANGEABLE_ON_RESUME if name != "stop_at"))
+    _add_settings(
+        parser, (name for name in CHANGEABLE_ON_RESUME if name not in ("steps", "stop_at"))
+    )
 
 
 def _presets(parser: argparse.ArgumentParser) -> None:
@@ -186,4 +240,15 @@ def _presets(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("name", metavar="NAME", nargs="?")
 
 
-_COMMANDS = (_train, _resume, _eval, _export, _experiment, _report, _check, _diagnose, _presets)
+_COMMANDS = (
+    _train,
+    _resume,
+    _eval,
+    _export,
+    _experiment,
+    _tune,
+    _report,
+    _check,
+    _diagnose,
+    _presets,
+)

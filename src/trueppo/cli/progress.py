@@ -15,7 +15,7 @@ from trueppo.analysis.wording import format_score, printable
 from trueppo.diagnosis.training.live import Run
 from trueppo.runs.sinks import passes
 from trueppo.training.games.agents import Agents
-from trueppo.training.progress import Iteration
+from trueppo.training.progress import TARGET_SCORES, Iteration
 
 _BLOCKS = "▁▂▃▄▅▆▇█"
 _CURVE_POINTS = 16
@@ -45,7 +45,8 @@ def follow(run: Run, is_original_atari: bool = False) -> None:
                 seconds = total * (now - marks[-2][0]) / config.batch_size
                 print(_hint(total, seconds), file=sys.stderr, flush=True)
             score, standing = _standing(run, iteration)
-            text = f"{left} left  {speed:,.0f} steps/s  {standing}"
+            at_most = "" if config.target_score is None else "at most "
+            text = f"{at_most}{left} left  {speed:,.0f} steps/s  {standing}"
             if console.is_terminal:
                 if passes(max(1, total // 50), before, step) and not math.isnan(score):
                     curve.append(score)
@@ -53,7 +54,12 @@ def follow(run: Run, is_original_atari: bool = False) -> None:
                 bar.update(task, completed=step, description=f"{text} {shape}")
                 continue
             by_time = config.log_every is None and now - printed_at >= _LINE_EVERY_S
-            if by_time or passes(config.log_every, before, step) or step >= total:
+            if (
+                by_time
+                or passes(config.log_every, before, step)
+                or step >= total
+                or run._trainer.progress.is_finished
+            ):
                 print(f"step {step:,} of {total:,}  {text}", file=sys.stderr, flush=True)
                 printed_at = now
 
@@ -61,6 +67,9 @@ def follow(run: Run, is_original_atari: bool = False) -> None:
 def _standing(run: Run, iteration: Iteration) -> tuple[float, str]:
     """The figure that the little curve follows, and the words for it."""
     row, score = iteration.metrics, iteration.mean_reward
+    if (target := run.config.target_score) is not None:
+        score = run._trainer.progress.latest_mean
+        return score, f"last {TARGET_SCORES} scores {format_score(score)}, target {target:g}"
     if not isinstance(run.agent, Agents):
         return score, f"score {format_score(score)}"
     if "rating" in row:

@@ -14,6 +14,7 @@ from rich.table import Table
 from rich.text import Text
 
 from trueppo.analysis.wording import format_score
+from trueppo.experiments.search import Search
 from trueppo.experiments.study import Study, TrialState
 
 _ORDER = ("running", "failed", "paused", "waiting", "done")
@@ -83,3 +84,29 @@ def _table(states: dict[str, TrialState], summary: str, room: int) -> Table:
     for name in sorted(states, key=lambda name: _ORDER.index(states[name].status))[: max(1, room)]:
         table.add_row(*map(Text, _cells(name, states[name])))
     return table
+
+
+def follow_search(search: Search, ray: str | None) -> None:
+    """A line that is kept up to date in a terminal, and printed now and then anywhere else."""
+    console, printed_at, stage = Console(stderr=True), -math.inf, None
+    status = console.status("") if console.is_terminal else None
+    with contextlib.closing(search.run(ray)) as ticks, status or contextlib.nullcontext():
+        for _ in ticks:
+            state, now = search.state, time.monotonic()
+            counts = {
+                "probe": "timing a run",
+                "search": f"searching: candidate {len(state.get('candidates', ()))}",
+                "race": f"racing the leaders: seed {state.get('rounds', 0) + 1}",
+                "confirm": f"confirming on new seeds: pair {state.get('pairs')}",
+            }
+            spent = datetime.timedelta(seconds=round(search.spent_s))
+            budget = f" of {search.minutes:g} minutes" if search.minutes else ""
+            best = format_score(search.best_score)
+            line = (
+                f"{spent}{budget}  {counts.get(state['stage'], 'done')}  best score so far {best}"
+            )
+            if status is not None:
+                status.update(Text(line))
+            elif stage != state["stage"] or now - printed_at > _LINE_EVERY_S:
+                print(line, file=sys.stderr, flush=True)
+                stage, printed_at = state["stage"], now

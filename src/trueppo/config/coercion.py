@@ -32,7 +32,7 @@ _DESCRIPTIONS: dict[Any, str] = {
 def coerce(value: Any, annotation: Any) -> Any:
     """Convert `value` to the annotated type, or raise ValueError saying what is expected."""
     options = get_args(annotation) if get_origin(annotation) in (Union, UnionType) else [annotation]
-    if NoneType in options and _is_off(value):
+    if (NoneType in options or annotation is Any) and _is_off(value):
         return None
     for option in options:
         try:
@@ -91,7 +91,7 @@ def _table(text: str) -> Any:
     if text.startswith("{"):
         return _literal(text)
     pairs = [
-        pair.split("=", 1) for pair in re.split(r"[,\s]\s*(?=[A-Za-z_][\w.]*\s*=)", text) if pair
+        pair.split("=", 1) for pair in re.split(r"[,\s]\s*(?=[A-Za-z_][\w.-]*\s*=)", text) if pair
     ]
     return {key.strip(): _literal(item.strip()) for key, item in pairs}
 

@@ -1,4 +1,4 @@
-"""Settings in TOML: presets, users' config files and a run's `config.toml`."""
+"""Settings in files: presets, users' config files and a run's `config.toml`."""
 
 import re
 import tomllib
@@ -9,6 +9,7 @@ from typing import Any
 from trueppo.errors import ConfigError, suggest
 from trueppo.system.storage import read_text
 
+_MOST_VALUES = 1_000_000
 _PRESETS = resources.files("trueppo") / "presets"
 # A value that TOML refuses for want of quotes, such as `steps = 10M` or `clip = off`.
 _BARE_VALUE = re.compile(r"""(\s*[\w-]+\s*)[=:]\s*([^\s"'\[{#][^"\\#]*?)\s*(#.*)?""")
@@ -29,8 +30,10 @@ def preset_text(name: str) -> str:
 
 
 def read_settings(path: Path, limit_mb: int = 1) -> dict[str, Any]:
-    """The keys and values of a TOML file, forgiving the quotes that people leave out."""
+    """The keys and values of a YAML file; or a TOML one, forgiving quotes that are left out."""
     text = read_text(path, limit_mb)
+    if path.suffix.lower() in (".yaml", ".yml"):
+        return _read_yaml(path, text)
     try:
         return tomllib.loads(text)
     except (tomllib.TOMLDecodeError, RecursionError):
@@ -41,6 +44,34 @@ def read_settings(path: Path, limit_mb: int = 1) -> dict[str, Any]:
         raise ConfigError(
             f"{path} is not valid TOML: {error}. Write one `name = value` a line."
         ) from None
+
+
+def _read_yaml(path: Path, text: str) -> dict[str, Any]:
+    import yaml
+
+    class Loader(yaml.SafeLoader):
+        """The Zoo saves a run's settings as an OrderedDict, which is read as plain data."""
+
+    Loader.add_constructor(
+        "tag:yaml.org,2002:python/object/apply:collections.OrderedDict",
+        lambda loader, node: dict(*loader.construct_sequence(node, deep=True)),  # type: ignore[arg-type]
+    )
+    try:
+        stored = yaml.load(text, Loader)
+    except (yaml.YAMLError, RecursionError, TypeError, ValueError) as error:
+        problem = " ".join(str(error).split())[:300]
+        raise ConfigError(f"{path} is not plain YAML: {problem}. Write `name: value`.") from None
+    waiting, count = [stored], 0
+    while waiting:  # a few aliases can stand for a billion values
+        node = waiting.pop()
+        waiting += (
+            node.values() if isinstance(node, dict) else node if isinstance(node, list) else ()
+        )
+        if (count := count + 1) + len(waiting) > _MOST_VALUES:
+            raise ConfigError(f"{path} stands for over {_MOST_VALUES:,} values. Use fewer aliases.")
+    if not isinstance(stored, dict):
+        raise ConfigError(f"{path} holds no settings. Write one `name: value` a line.")
+    return {str(name): value for name, value in stored.items()}
 
 
 def _quote_bare_value(line: str) -> str:

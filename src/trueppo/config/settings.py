@@ -8,12 +8,13 @@ import re
 import tomllib
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, get_args
 
 import tomli_w
 
 from trueppo.config.coercion import coerce
 from trueppo.config.files import preset_text
+from trueppo.config.other_names import advice_on
 from trueppo.errors import ConfigError, suggest
 from trueppo.system import usercode
 
@@ -26,6 +27,7 @@ PARTS: dict[str, tuple[str, ...]] = {
     "encoder": ("auto", "mlp", "nature", "nature-small", "compact", "grid", "impala"),
     "memory": ("none", "lstm", "gru"),
 }
+TRACKERS = ("tensorboard", "mlflow", "wandb")
 NETWORK_PARTS = ("encoder", "memory")
 
 
@@ -36,8 +38,8 @@ def _setting(group: str, default: Any, help: str, **limits: float) -> Any:
     return dataclasses.field(default=default, metadata=metadata)
 
 
-_GROUPS = ("run", "machine", "environment", "Atari", "game", "rollout", "update", "part", "network")
-_run, _machine, _env, _atari, _game, _rollout, _update, _part, _network = (
+_GROUPS = "run machine environment Atari game rollout update course part network".split()  # noqa: SIM905
+_run, _machine, _env, _atari, _game, _rollout, _update, _course, _part, _network = (
     functools.partial(_setting, group) for group in _GROUPS
 )
 
@@ -56,10 +58,12 @@ class Config:
         None, "Steps between TensorBoard points and plain lines; off is automatic.", least=1
     )
     histograms_every: int | None = _run(None, "Steps between TensorBoard histograms.", least=1)
+    trackers: tuple[str, ...] = _run(("tensorboard",), "Any of tensorboard, mlflow and wandb.")
     live_diagnosis: bool = _run(True, "Warn during training of what `diagnose` would find.")
     eval_every: int | None = _run(None, "Steps between evaluations that keep the best.", least=1)
     eval_episodes: int = _run(10, "Episodes an evaluation; 0 for no final one.", least=0)
     eval_deterministic: bool = _run(False, "Evaluate the likeliest action, not a sampled one.")
+    eval_env: Any = _run(None, "Evaluate in this environment, named as ENV is.")
     eval_env_kwargs: dict[str, Any] | None = _run(None, "Laid over env_kwargs in evaluations.")
     eval_max_steps: int = _run(
         10_000, "Cuts an evaluation episode where no time limit is declared.", least=1
@@ -99,14 +103,14 @@ class Config:
     obs_statistics: Literal["each_step", "each_rollout"] = _env(
         "each_step", "When they are updated. each_rollout lets workers collect on their own."
     )
-    statistics_window: float = _env(
-        1.0, "The latest share of the run that normalisers describe.", above=0, least=0, most=1
-    )
     subtract_background: bool = _env(
         False, "Show a large uint8 image as its difference from each pixel's usual value."
     )
     obs_clip: float | None = _env(10.0, "Bound on a normalised observation.", above=0)
     normalize_reward: bool = _env(False, "Divide rewards by the std of the discounted return.")
+    reward_window: float = _env(
+        1.0, "The latest share of the run that this std describes.", above=0, least=0, most=1
+    )
     reward_clip: float | None = _env(10.0, "Bound on a normalised reward.", above=0)
     replay_on_resume: bool = _env(True, "Replay open episodes on resume; off for real hardware.")
 
@@ -138,9 +142,6 @@ class Config:
     reset_each_rollout: bool = _rollout(False, "Cut all episodes at each rollout's end.")
     gamma: float = _rollout(0.99, "Discount; 1 / (1 - gamma) is the horizon.", least=0, most=1)
     gae_lambda: float = _rollout(0.95, "0 trusts the critic, 1 the rewards.", least=0, most=1)
-    value_lambda: float | None = _rollout(
-        None, "In place of gae_lambda, for the critic's targets.", least=0, most=1
-    )
     bootstrap_time_limit: bool = _rollout(True, "Off treats a time limit as death.")
     value_target: Literal["gae", "rewards_to_go"] = _rollout("gae", "What the critic is fitted to.")
 
@@ -193,7 +194,20 @@ class Config:
     )
     advantage_std: Literal["unbiased", "biased"] = _update("unbiased", "Divide by n - 1, or n.")
     advantage_epsilon: float = _update(1e-8, "Added to the advantages' std.", above=0)
+    critic_warmup: int | Literal["auto"] = _update(
+        "auto",
+        "First steps in which only the critic learns. auto is none, unless it imitates.",
+        least=0,
+    )
     recompute_advantages: bool = _update(False, "Estimate them again before each epoch.")
+
+    schedules: dict[str, Any] = _course(
+        {}, "NAME=[A,B,...] or env.NAME=[...]: values spread evenly over `steps`, joined by lines."
+    )
+    imitate: Any = _course(
+        None, "Start by imitating file.py:function, a Minari dataset or an .npz of demonstrations."
+    )
+    imitation_steps: int = _course(20_000, "Steps that such a function is watched for.", least=1)
 
     shape_rewards: Code | None = _part(None, "(rollout) -> rewards, before they are normalised.")
     estimate_advantages: Code | None = _part(None, "(rollout) -> (advantages, targets).")
@@ -220,17 +234,21 @@ class Config:
     memory_size: int = _network(64, "Units of that layer.", least=1, most=16_384)
     sequence_length: int = _network(16, "Steps that memory is trained through.", least=1)
     distribution: Literal["gaussian", "squashed", "beta"] = _network("gaussian", "Of Box actions.")
-    log_std_init: float = _network(0.0, "A Gaussian's first log std.", least=-20, most=20)
+    log_std_init: float | Literal["auto"] = _network(
+        0.0, "A Gaussian's first log std. auto is narrower for more actions.", least=-20, most=20
+    )
     std_parameter: Literal["log", "direct"] = _network("log", "Learn the std's log, or itself.")
 
     def __new__(cls, /, **settings: Any) -> Self:
         for name in settings.keys() - SETTINGS.keys():
-            raise ConfigError(f"There is no setting {name!r}. {suggest(name, SETTINGS)}")
+            raise no_such_setting(name)
         return super().__new__(cls)
 
     def __post_init__(self) -> None:
         for name in SETTINGS:
             object.__setattr__(self, name, checked(name, getattr(self, name)))
+        object.__setattr__(self, "schedules", _checked_schedules(self.schedules))
+        object.__setattr__(self, "trackers", tuple(dict.fromkeys(map(str.lower, self.trackers))))
         self._check_together()
 
     @classmethod
@@ -275,6 +293,16 @@ class Config:
         is_exact = self.kl_goal is not None and self.kl_steering == "each_minibatch"
         if is_exact and self.distribution == "beta":
             raise ConfigError("kl_steering each_minibatch needs a Gaussian. Use each_iteration.")
+        if "value_learning_rate" in self.schedules and self.value_learning_rate is None:
+            raise ConfigError(
+                "To schedule it, give the critic its own optimiser: set value_learning_rate."
+            )
+        if max(self.schedules.get("minibatch_size", [0])) > self.batch_size:
+            raise ConfigError(
+                f"A rollout has {self.batch_size} steps. Schedule no larger minibatch_size."
+            )
+        for tracker in set(self.trackers) - set(TRACKERS):
+            raise ConfigError(f"There is no tracker {tracker!r}. {suggest(tracker, TRACKERS)}")
         if self.eval_every is not None and self.eval_episodes == 0:
             raise ConfigError("eval_every is set, but eval_episodes is 0. Raise eval_episodes.")
         for name, built_in in PARTS.items():
@@ -309,12 +337,63 @@ OF_THE_RECIPE = tuple(
 _LONGEST_TABLE = 4_000_000  # characters, so that a run's config.toml can always be read back
 TABLES = ("env_kwargs", "eval_env_kwargs", "opponents")  # which may hold any Python object
 CHANGEABLE_ON_RESUME = (
-    "stop_at",
+    *("steps", "stop_at", "target_score", "trackers", "eval_env"),
     *OF_THE_MACHINE,
     *PARTS,
     *TABLES,
     "replay_on_resume",
 )
+
+
+# What a schedule or `run.set` may change. The rest shape the network, the rollout or the run.
+CHANGEABLE_LIVE = (
+    *("gamma", "gae_lambda", "bootstrap_time_limit", "reward_clip", "reward_window"),
+    *(n for n, f in SETTINGS.items() if f.metadata["group"] == "update" and n != "critic_warmup"),
+)
+ENV_PREFIX = "env."
+
+
+def live_name(given: str) -> str:
+    """A setting that may change while a run trains, or an attribute of its environment."""
+    if given.lower().startswith(ENV_PREFIX):
+        return ENV_PREFIX + given[len(ENV_PREFIX) :]
+    if (name := next(iter(respelt({given: None})))) not in CHANGEABLE_LIVE:
+        raise ConfigError(
+            f"{name} cannot change while a run trains. The settings of the update can, and gamma, "
+            "gae_lambda and env.NAME. Start another run from this agent, with init_from."
+        )
+    return name
+
+
+def scheduled(name: str, value: float) -> float:
+    """A point between a schedule's values, as its setting takes it."""
+    is_count = name in SETTINGS and int in (SETTINGS[name].type, *get_args(SETTINGS[name].type))
+    return round(value) if is_count else value
+
+
+def _checked_schedules(table: Mapping[str, Any]) -> dict[str, list[float]]:
+    schedules: dict[str, list[float]] = {}
+    for key, given in table.items():
+        if isinstance(given, Mapping):  # TOML reads `env.size = [...]` as a table within the table
+            schedules |= _checked_schedules({f"{key}.{k}": inner for k, inner in given.items()})
+            continue
+        name = live_name(key)
+        try:
+            listed = given.tolist() if hasattr(given, "tolist") else given
+            values = list(coerce(listed, tuple[float, ...]))
+        except ValueError:
+            values = []
+        if not values:
+            raise ConfigError(f"The schedule of {name} is {given!r:.60}. Give numbers, as [1,0].")
+        for value in values if name in SETTINGS else ():
+            checked(name, scheduled(name, value))
+        schedules[name] = values
+    return schedules
+
+
+def no_such_setting(name: str) -> ConfigError:
+    advice = advice_on(name) or suggest(name, SETTINGS)
+    return ConfigError(f"There is no setting {name!r}. {advice}")
 
 
 def respelt(settings: Mapping[str, Any]) -> dict[str, Any]:
@@ -323,7 +402,7 @@ def respelt(settings: Mapping[str, Any]) -> dict[str, Any]:
     if len(spelt) < len(settings):
         raise ConfigError(f"A setting is given twice among {', '.join(settings)}. Keep one.")
     for name in spelt.keys() - SETTINGS.keys():
-        raise ConfigError(f"There is no setting {name!r}. {suggest(name, SETTINGS)}")
+        raise no_such_setting(name)
     return spelt
 
 
@@ -343,6 +422,8 @@ def to_stored(config: Config) -> dict[str, Any]:
         elif name in PARTS:
             is_name = isinstance(value, str)
             stored[name] = usercode.absolute(value) if is_name else usercode.placeholder(value)
+        elif name in ("eval_env", "imitate"):
+            stored[name] = _stored_name(value)
         elif name == "opponents":
             stored[name] = _stored_table({k: _anywhere(given) for k, given in value.items()})
         elif name in TABLES:
@@ -350,6 +431,13 @@ def to_stored(config: Config) -> dict[str, Any]:
         elif isinstance(value, tuple):
             stored[name] = list(value)
     return stored
+
+
+def _stored_name(given: Any) -> str:
+    """Of an environment or of demonstrations. An id stays as it is."""
+    if not isinstance(given, str | os.PathLike):
+        return usercode.placeholder(given)
+    return str(_anywhere(given) if os.path.exists(given) else usercode.absolute(str(given)))  # noqa: PTH110
 
 
 def _anywhere(given: Any) -> Any:

@@ -52,29 +52,38 @@ class Optimizer:
         self.gradient_views = network.views(self.gradient)
         self.moments = network.flat.new_zeros((2, size))
         self.steps = {"both": 0, "policy": 0, "value": 0}
-        # The stretch of the flat buffer that each optimiser moves, and its unscheduled rate.
+        # The stretch of the flat buffer that each optimiser moves.
         self.spans: dict[Half, slice] = {"both": slice(0, size)}
-        self.rates: dict[Half, float] = {"both": spec.learning_rate}
         if spec.value_learning_rate is not None:
             self.spans = {"policy": slice(0, network.split), "value": slice(network.split, size)}
-            self.rates = {"policy": spec.learning_rate, "value": spec.value_learning_rate}
         # What steering by the KL has made of each tower's rate: a number, or a tensor of one.
         self.paces: dict[str, Any] = {"policy": 1.0, "value": 1.0}
         self.pool: Callable[[Tensor], None] | None = None  # sums a gradient over all processes
-        self._flat, self._split = network.flat, size if network.critic is None else network.split
+        self._network, self._flat, self.split = network, network.flat, network.split
         hidden = network.hidden_matrices() if spec.optimizer == "muon" else []
         self.matrices = [(int(p.storage_offset()), len(p), p[0].numel()) for p in hidden]
-        self.stretches = self._stretches(network)
-        self.clipped = {half: self._clipped(span) for half, span in self.spans.items()}
-        self.for_adam = {half: self._for_adam(half) for half in self.spans}
         self._pairs = list(zip(network.in_flat, self.gradient_views, strict=True))
+        self._first_rates = _rates(spec)
         self.own: dict[Half, torch.optim.Optimizer] = {}
         for half, span in self.spans.items() if callable(spec.optimizer) else ():
             parameters = [
                 p for p in network.in_flat if span.start <= p.storage_offset() < span.stop
             ]
-            self.own[half] = own = _build(spec.optimizer, parameters, self.rates[half])
-            self.rates[half] = float(own.param_groups[0].get("lr", math.nan))
+            self.own[half] = _build(spec.optimizer, parameters, self._first_rates[half])
+        self.retune(spec)
+
+    def retune(self, spec: OptimizerSpec) -> None:
+        """Take other numbers from the next step on. The moments stay."""
+        self.spec, self.rates = spec, _rates(spec)
+        # The user's optimiser has rates of its own, which change in proportion.
+        self._own_scales = {k: self.rates[k] / (self._first_rates[k] or 1) for k in self.own}
+        for half, own in self.own.items():
+            self.rates[half] = (
+                float(own.param_groups[0].get("lr", math.nan)) * self._own_scales[half]
+            )
+        self.stretches = self._stretches(self._network)
+        self.clipped = {half: self._clipped(span) for half, span in self.spans.items()}
+        self.for_adam = {half: self._for_adam(half) for half in self.spans}
 
     def _stretches(self, network: ActorCritic) -> np.ndarray:
         """Rows of start, stop and ratio to the learning rate: all that Adam steps."""
@@ -84,17 +93,18 @@ class Optimizer:
                 at = int(std.storage_offset())
                 ratios[at] = at + len(std), self.spec.std_ratio
         stops = (stop for stop, _ in ratios.values())
-        edges = sorted({0, self._split, len(self._flat), *ratios, *stops})
+        edges = sorted({0, self.split, len(self._flat), *ratios, *stops})
         rows = [(a, b, ratios[a][1] if a in ratios else 1) for a, b in itertools.pairwise(edges)]
         return np.array([row for row in rows if row[2]], np.float64)
 
     def _tower(self, offset: float) -> str:
-        return "policy" if offset < self._split else "value"
+        return "policy" if offset < self.split else "value"
 
     def _clipped(self, span: slice) -> list[Tensor]:
         """The parts of the gradient whose norms are bounded."""
-        if self.spec.grad_norm_of == "each_network" and span.start < self._split < span.stop:
-            return [self.gradient[: self._split], self.gradient[self._split :]]
+        is_apart = self.spec.grad_norm_of == "each_network" and self._network.critic is not None
+        if is_apart and span.start < self.split < span.stop:
+            return [self.gradient[: self.split], self.gradient[self.split :]]
         return [self.gradient[span]]
 
     def _for_adam(self, half: Half) -> list[tuple[str, float, dict[str, Any]]]:
@@ -114,7 +124,9 @@ class Optimizer:
     def step_others(self, half: Half, rate_scale: float) -> None:
         """What is not Adam's of a step on `gradient`."""
         if self.own:
-            self._step_own(half, rate_scale * float(self.paces[half.replace("both", "policy")]))
+            if not (pace := float(self.paces[half.replace("both", "policy")])):
+                self.gradient[: self.split] = 0  # the policy is held still, and the critic learns
+            self._step_own(half, rate_scale * (pace or 1) * self._own_scales[half])
         for at, rows, columns in self.matrices:
             if self.spans[half].start <= at < self.spans[half].stop:
                 buffers = self._flat, self.gradient, self.moments[0]
@@ -157,6 +169,13 @@ class Optimizer:
         self.paces |= state.get("paces", {})
         for half, optimizer in self.own.items():
             optimizer.load_state_dict(from_storable(state["own"])[half])
+
+
+def _rates(spec: OptimizerSpec) -> dict[Half, float]:
+    """Each optimiser's, before any schedule."""
+    if spec.value_learning_rate is None:
+        return {"both": spec.learning_rate}
+    return {"policy": spec.learning_rate, "value": spec.value_learning_rate}
 
 
 def _build(factory: Any, parameters: list[Any], rate: float) -> torch.optim.Optimizer:

@@ -1,5 +1,6 @@
 """Reading what one Gymnasium environment returns. Training and `check` hold it to these rules."""
 
+import contextlib
 import numbers
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
@@ -13,6 +14,8 @@ from trueppo.envs.spaces.observations import BadValue, as_array
 from trueppo.errors import suggest
 
 FindMask = Callable[[Any, Any], Any]  # of an observation and its info
+_WIDEST, _DEEPEST = 32, 8  # of a value in `info`. A wider array is logged as its mean.
+_NO_MEASURES = (MASK_NAME, "terminal_observation", "final_obs", "final_observation")
 NEW_API = (
     "Use the Gymnasium API: reset(seed=None, options=None) returns (observation, info), and "
     "step returns (observation, reward, terminated, truncated, info)."
@@ -49,8 +52,27 @@ def as_number(value: Any, name: str = "reward") -> float:
     return float(array.item())
 
 
-def numbers_in(info: Mapping[Any, Any]) -> dict[str, float]:
-    return {str(k): float(v) for k, v in info.items() if isinstance(v, numbers.Real | np.bool_)}
+def numbers_in(info: Mapping[Any, Any], prefix: str = "", depth: int = 0) -> dict[str, float]:
+    """Nested ones have dotted names, such as `cost.holding` or `stock.2`."""
+    flat = {}
+    for key, value in info.items():
+        if isinstance(value, numbers.Real | np.bool_):
+            flat[f"{prefix}{key}"] = float(value)
+        elif isinstance(value, Mapping) and depth < _DEEPEST:
+            flat |= numbers_in(value, f"{prefix}{key}.", depth + 1)
+        elif key not in _NO_MEASURES and (array := _numeric(value)) is not None:
+            names = [f".{index}" for index in range(array.size)] if array.ndim else [""]
+            if array.size > _WIDEST:
+                names, array = [".mean"], np.asarray(array.mean())
+            flat |= {f"{prefix}{key}{n}": float(x) for n, x in zip(names, array.flat, strict=True)}
+    return flat
+
+
+def _numeric(value: Any) -> np.ndarray | None:
+    if isinstance(value, list | tuple | np.ndarray) or hasattr(value, "detach"):
+        with contextlib.suppress(ValueError, TypeError, RuntimeError):  # it is ragged
+            return array if (array := as_array(value)).dtype.kind in "biuf" else None
+    return None
 
 
 def info_number(info: Mapping[str, Any], key: str) -> float:

@@ -6,7 +6,7 @@ import functools
 import inspect
 import re
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, cast
 
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec
@@ -23,7 +23,7 @@ from trueppo.system.fingerprints import fingerprint
 EnvLike = str | Callable[..., Any] | gym.Env[Any, Any] | gym.vector.VectorEnv[Any, Any, Any] | Any
 
 # Ids that are registered only once their package is imported.
-_PLUGINS = {"MiniGrid-": "minigrid", "BabyAI-": "minigrid"}
+_PLUGINS = {"MiniGrid-": "minigrid", "BabyAI-": "minigrid", "dm_control/": "shimmy"}
 # Like a registered id, these name a library's own environments, and no code of a stranger's.
 _PUBLISHED_GAME = re.compile(
     r"(pettingzoo\.(classic|butterfly|sisl|atari)|mpe2)(\.[a-z]\w*)+:(parallel_|raw_)?env"
@@ -121,7 +121,6 @@ class EnvSource:
         factory = self.factory or usercode.import_object(self.name)
         if rendered and _misfit(factory, kwargs | drawing) is None:
             kwargs |= drawing
-        env: gym.Env[Any, Any]
         if self._first_made and fingerprint(kwargs) == fingerprint(self.made_with):
             env = self._first_made.pop()
         else:
@@ -132,7 +131,7 @@ class EnvSource:
                 f"Environment 0: {self.name} gave a {type(env).__name__}, not a gymnasium.Env. "
                 "Derive it from gymnasium.Env, or from one of PettingZoo's classes."
             )
-        return env
+        return cast(gym.Env[Any, Any], env)
 
     def _called(self, factory: Callable[..., Any], kwargs: dict[str, Any]) -> Any:
         _refuse_lost(kwargs)

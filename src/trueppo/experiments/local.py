@@ -1,35 +1,39 @@
 """Trials side by side on this machine, each in a process with its share of the cores."""
 
 import contextlib
-import functools
 import os
+import pickle
 import shutil
 import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from trueppo.experiments.plan import Trial
-from trueppo.experiments.trial import record_failure, run_as_child
+from trueppo.experiments.plan import FollowUp, Trial
+from trueppo.experiments.trial import OUTPUT, record_failure, serve
 from trueppo.runs import folder
 from trueppo.system import machine, storage
-from trueppo.system.children import Child
+from trueppo.system.children import Child, packed
 
-_OUTPUT = "output.txt"
-_POLL_S = 0.1
+_POLL_S, _TO_EXIT_S = 0.05, 10.0
 # How long a trial may take to finish its iteration and save. Then its last checkpoint must do.
 _AFTER_CTRL_C_S, _AS_AN_ORPHAN_S = 120.0, 10.0
 
 
-def run_locally(trials: list[Trial], out: Path, jobs: int | None) -> Iterator[set[str]]:
-    """Yields the names of the running trials, several times a second."""
+def run_locally(
+    trials: list[Trial], out: Path, jobs: int | None, follow_up: FollowUp | None = None
+) -> Iterator[set[str]]:
+    """Yields the names of the running trials, several times a second.
+
+    Each trial has a fresh process. With `follow_up` they are many and short, and share `jobs`.
+    """
     threads = max(t.config.threads if isinstance(t.config.threads, int) else 1 for t in trials)
     waiting, gpus = list(trials), _gpus(trials)
     # Each process on a GPU holds a context of hundreds of MB there, so only one slot gets each GPU.
     # Further slots keep to the CPU; unless the trials demand a GPU, or the user has set `jobs`.
     shares_gpus, demands_gpu = jobs is not None, any(t.config.device == "cuda" for t in trials)
     jobs = jobs or (len(gpus) if gpus and demands_gpu else max(1, machine.cores() // threads))
-    jobs = min(jobs, len(trials))
-    running: dict[int, tuple[Trial, Child]] = {}
+    jobs = jobs if follow_up else min(jobs, len(trials))
+    children, running = dict[int, Child](), dict[int, Trial]()
     try:
         while waiting or running:
             for slot in range(jobs):
@@ -38,16 +42,20 @@ def run_locally(trials: list[Trial], out: Path, jobs: int | None) -> Iterator[se
                     if gpus:
                         has_one = shares_gpus or slot < len(gpus)
                         variables["CUDA_VISIBLE_DEVICES"] = gpus[slot % len(gpus)] * has_one
-                    trial = waiting.pop(0)
-                    running[slot] = trial, _start(trial, out / trial.name, variables)
-            yield {trial.name for trial, _ in running.values()}
+                    if slot not in children:
+                        children[slot] = Child(serve, variables, grace_s=_AS_AN_ORPHAN_S)
+                    running[slot] = trial = waiting.pop(0)
+                    _hand_over(children[slot], trial, out / trial.name)
+            yield {trial.name for trial in running.values()}
             time.sleep(_POLL_S)
-            for slot, (trial, child) in list(running.items()):
-                if child.process.poll() is not None:
+            for slot, trial in list(running.items()):
+                if _has_ended(children[slot], out / trial.name):
                     del running[slot]
-                    _record_ending(child, out / trial.name)
+                    if follow_up is None or children[slot].process.poll() is not None:
+                        children.pop(slot).end(_TO_EXIT_S)
+                    waiting += follow_up(trial) if follow_up else []
     finally:
-        _pause([child for _, child in running.values()])
+        _pause(list(children.values()))
 
 
 def _gpus(trials: list[Trial]) -> list[str]:
@@ -61,25 +69,30 @@ def _gpus(trials: list[Trial]) -> list[str]:
     return visible.split(",")[:count] if visible else [str(index) for index in range(count)]
 
 
-def _start(trial: Trial, path: Path, variables: dict[str, str]) -> Child:
+def _hand_over(child: Child, trial: Trial, path: Path) -> None:
+    message = pickle.dumps((packed(trial), path))
     with storage.writing(path):
         path.mkdir(parents=True, exist_ok=True)
         (path / folder.ERROR).unlink(missing_ok=True)
-        with (path / _OUTPUT).open("ab") as output:
-            job = functools.partial(run_as_child, trial, path)
-            return Child(job, variables, grace_s=_AS_AN_ORPHAN_S, output=output)
+        (path / OUTPUT).touch()
+    child.send(message)
 
 
-def _record_ending(child: Child, path: Path) -> None:
+def _has_ended(child: Child, path: Path) -> bool:
     """Only a trial that says so has ended well. One that has failed may have said why."""
-    with contextlib.suppress(EOFError, TimeoutError):
-        child.receive(timeout_s=0.1)
-        child.end()
-        return
+    try:
+        child.receive(timeout_s=0)
+        return True
+    except TimeoutError:
+        if child.process.poll() is None:
+            return False
+    except EOFError:
+        pass
     status = child.end()
     if not (path / folder.ERROR).exists():
-        output = (path / _OUTPUT).read_bytes()[-2000:].decode(errors="replace")
+        output = (path / OUTPUT).read_bytes()[-2000:].decode(errors="replace")
         record_failure(path, f"{output}Its process ended early, with status {status}.")
+    return True
 
 
 def _pause(children: list[Child]) -> None:
@@ -89,5 +102,6 @@ def _pause(children: list[Child]) -> None:
         for child in children:
             endings.callback(child.end)
             child.process.terminate()
+            child.hang_up()
         for child in children:
             child.end(max(0, deadline - time.monotonic()))

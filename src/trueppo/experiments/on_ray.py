@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from trueppo.errors import ConfigError, require
-from trueppo.experiments.plan import Trial
+from trueppo.experiments.plan import FollowUp, Trial
 from trueppo.experiments.trial import record_failure, run_trial
 from trueppo.runs import folder
 from trueppo.system import machine, storage
@@ -66,7 +66,11 @@ def _task(trial: Trial, mailbox: Any, at_start: Files) -> None:
 
 
 def run_on_ray(
-    trials: list[Trial], out: Path, jobs: int | None, address: str
+    trials: list[Trial],
+    out: Path,
+    jobs: int | None,
+    address: str,
+    follow_up: FollowUp | None = None,
 ) -> Iterator[set[str]]:
     """Yields the names of the trials that have reported, twice a second."""
     if address == "local" and "ray" not in sys.modules:  # it reads these on import
@@ -81,7 +85,7 @@ def run_on_ray(
         mailbox = ray.remote(Mailbox).options(num_cpus=0, scheduling_strategy=here).remote()
         task = ray.remote(max_retries=_RETRIES, max_calls=1)(_task)
         waiting, running, heard = list(trials), dict[Any, str](), set[str]()
-        placed: dict[str, dict[str, Any]] = {}
+        placed, by_name = dict[str, dict[str, Any]](), dict[str, Trial]()
         try:
             while waiting or running:
                 while waiting and len(running) < (jobs or len(trials)):
@@ -89,7 +93,7 @@ def run_on_ray(
                     if needs is None:
                         break
                     trial = waiting.pop(0)
-                    placed[trial.name] = needs
+                    placed[trial.name], by_name[trial.name] = needs, trial
                     files = _read(out / trial.name)
                     reference = task.options(**needs).remote(trial, mailbox, files)
                     running[reference] = trial.name
@@ -103,6 +107,7 @@ def run_on_ray(
                         ray.get(reference)
                     except ray.exceptions.RayError as error:
                         record_failure(out / name, str(error))
+                    waiting += follow_up(by_name[name]) if follow_up else []
                 yield heard & set(running.values())
         finally:
             for reference in running:

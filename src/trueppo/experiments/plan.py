@@ -5,7 +5,7 @@ import itertools
 import math
 import re
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -41,6 +41,9 @@ class Trial:
         return min(self.config.iterations * self.config.batch_size, self.config.stop_at or 2**63)
 
 
+FollowUp = Callable[[Trial], list[Trial]]  # told of a trial that has ended, it names more to run
+
+
 def plan(
     out: Path,
     envs: Sequence[EnvLike],
@@ -58,7 +61,7 @@ def plan(
         )
     planned = []
     for (method, settings), source in itertools.product(methods.items(), sources):
-        source = _knowing_games(source, settings)
+        source = knowing_games(source, settings)
         config = configured(source, preset, settings, init_from)
         first = 1 if config.seed is None else config.seed
         name = f"{method}/{source.short_name}"
@@ -71,7 +74,7 @@ def plan(
     return sorted(planned, key=lambda trial: int(trial.name.rpartition("/")[2]))
 
 
-def _knowing_games(source: EnvSource, settings: Mapping[str, Any]) -> EnvSource:
+def knowing_games(source: EnvSource, settings: Mapping[str, Any]) -> EnvSource:
     """A game has a preset of its own. No other environment is built outside its trial."""
     if "pettingzoo" not in sys.modules:
         return source

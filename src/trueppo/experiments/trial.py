@@ -1,5 +1,8 @@
 """Running one trial from wherever it stands."""
 
+import contextlib
+import os
+import pickle
 import sys
 import traceback
 from collections.abc import Callable
@@ -8,14 +11,16 @@ from typing import Any
 
 from trueppo.config.settings import PARTS, TABLES
 from trueppo.envs import gymnasium_api as api
+from trueppo.envs.players.table import Table
 from trueppo.envs.source import EnvSource
 from trueppo.errors import Error
 from trueppo.experiments.plan import ANYWHERE, Trial
 from trueppo.runs import folder
 from trueppo.system import machine, watchdog
 
+OUTPUT = "output.txt"
 _START_S = 120.0  # that building an environment may always take
-_HANDED_IN = ("stop_at", *PARTS, *TABLES, *ANYWHERE)
+_HANDED_IN = ("stop_at", "eval_env", *PARTS, *TABLES, *ANYWHERE)
 
 
 def run_trial(trial: Trial, path: Path, after_iteration: Callable[[], None] = lambda: None) -> None:
@@ -25,21 +30,20 @@ def run_trial(trial: Trial, path: Path, after_iteration: Callable[[], None] = la
     path.mkdir(parents=True, exist_ok=True)
     (path / folder.ERROR).unlink(missing_ok=True)
     try:
-        if (limit_s := trial.config.worker_timeout_s) is not None:
-            _watch(limit_s, path)
-        if (path / folder.INFO).exists():
-            settings = {name: getattr(trial.config, name) for name in _HANDED_IN}
-            run = Run.open(path, env=trial.env, **settings)
-        else:
-            run = Run(trial.env, trial.config, path, init_from=trial.init_from)
-        with run:
-            for _ in run:
-                after_iteration()
+        with _watched(trial.config.worker_timeout_s, path):
+            if (path / folder.INFO).exists():
+                settings = {name: getattr(trial.config, name) for name in _HANDED_IN}
+                run = Run.open(path, env=trial.env, **settings)
+            else:
+                run = Run(trial.env, trial.config, path, init_from=trial.init_from)
+            with run:
+                for _ in run:
+                    after_iteration()
     except Exception as error:
         record_failure(path, str(error) if isinstance(error, Error) else traceback.format_exc())
 
 
-def _watch(limit_s: float, path: Path) -> None:
+def _watched(limit_s: float | None, path: Path) -> contextlib.AbstractContextManager[None]:
     """End this process if one call of the user's code takes longer than `limit_s`."""
     from trueppo.ppo.parts import Part
 
@@ -50,8 +54,10 @@ def _watch(limit_s: float, path: Path) -> None:
             "slow, raise worker_timeout_s.",
         )
 
-    limits = dict.fromkeys([api.step, api.reset, Part.__call__], limit_s)
-    watchdog.watch(limits | {EnvSource.make: max(limit_s, _START_S)}, give_up)
+    if limit_s is None:
+        return contextlib.nullcontext()
+    limits = dict.fromkeys([api.step, api.reset, Table.step, Table.reset, Part.__call__], limit_s)
+    return watchdog.watching(limits | {EnvSource.make: max(limit_s, _START_S)}, give_up)
 
 
 def record_failure(path: Path, text: str) -> None:
@@ -59,10 +65,18 @@ def record_failure(path: Path, text: str) -> None:
     (path / folder.ERROR).write_text(text.rstrip() + "\n", encoding="utf-8")
 
 
-def run_as_child(trial: Trial, path: Path, connection: Any) -> None:
+def serve(connection: Any) -> None:
+    """Run each trial that arrives, with its prints in its own folder."""
     machine.tune_process()
-    try:
-        run_trial(trial, path)
-    except KeyboardInterrupt:
-        sys.exit(130)
-    connection.send_bytes(b"")  # it has ended as planned, which an exit status of 0 does not prove
+    with contextlib.suppress(EOFError):
+        while True:
+            trial, path = connection.recv()
+            with (path / OUTPUT).open("ab") as output:
+                for stream in (sys.stdout, sys.stderr):
+                    stream.flush()
+                    os.dup2(output.fileno(), stream.fileno())
+            try:
+                run_trial(pickle.loads(trial), path)
+            except KeyboardInterrupt:
+                sys.exit(130)
+            connection.send_bytes(b"")  # it has ended as planned, which no exit status proves

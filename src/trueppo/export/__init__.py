@@ -1,1 +1,1 @@
-"""An agent in other forms: an ONNX graph, a video."""
+"""Videos of an agent. Its ONNX graph needs only the model, and is in `networks/onnx.py`."""

@@ -10,11 +10,11 @@ from trueppo.maths.formulas import (
     clipped_objective,
     gae,
     normalize_advantages,
-    schedule,
     value_loss,
 )
 from trueppo.maths.losses import policy_loss
 from trueppo.maths.returns import explained_variance, rewards_to_go
+from trueppo.maths.schedules import schedule
 
 __all__ = [
     "approx_kl",

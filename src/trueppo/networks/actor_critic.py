@@ -121,8 +121,8 @@ class ActorCritic(nn.Module):
         super().__setstate__(state)  # type: ignore[no-untyped-call]
         self.place(self.flat.device)
 
-    def act_only(self, obs: Tensors, memory: Tensor) -> Policy:
-        features, _ = self.actor(obs, memory[:, : self._tower_width], None, False)
+    def act_only(self, obs: Tensors, memory: Tensor, starts: Tensor | None = None) -> Policy:
+        features, _ = self.actor(obs, memory[:, : self._tower_width], starts, False)
         policy: Policy = self.policy(features, obs.get(MASK))
         return policy
 

@@ -23,6 +23,8 @@ HALF_LOG_TAU = 0.5 * math.log(math.tau)
 _BETA_MARGIN = 1e-6  # keeps a sample off the ends, where its log is infinite
 _QUADRATURE_POINTS = 16
 _SMALLEST_STD = 1e-6
+_HUBER_WIDTH = 0.1
+_NOISE_LENGTH, _NARROWEST = 0.85, 0.3
 
 
 def draw_noise(random: np.random.Generator, layout: ActionLayout, *rows: int) -> np.ndarray:
@@ -30,6 +32,13 @@ def draw_noise(random: np.random.Generator, layout: ActionLayout, *rows: int) ->
     gumbel = random.gumbel(size=(*rows, layout.options))
     normal = random.standard_normal((*rows, layout.continuous))
     return np.concatenate([gumbel, normal], -1, dtype=np.float32)
+
+
+def first_log_std(setting: float | str, layout: ActionLayout) -> float:
+    """auto keeps the noise's total length the same: each joint's noise upsets a whole body."""
+    if isinstance(setting, str):
+        return math.log(max(_NOISE_LENGTH / math.sqrt(max(layout.continuous, 1)), _NARROWEST))
+    return setting
 
 
 class PolicyHead(nn.Module):
@@ -47,7 +56,7 @@ class PolicyHead(nn.Module):
         require_weights(inputs * outputs, "hidden_sizes, or the number of actions")
         self.linear = initialized(nn.Linear(inputs, outputs), spec, gain=0.01)
         has_std = layout.continuous and not is_beta
-        log_std = torch.full((layout.continuous,), spec.log_std_init)
+        log_std = torch.full((layout.continuous,), first_log_std(spec.log_std_init, layout))
         is_direct = spec.std_parameter == "direct"
         self.log_std = nn.Parameter(log_std) if has_std and not is_direct else None
         self.std = nn.Parameter(log_std.exp()) if has_std and is_direct else None
@@ -107,6 +116,15 @@ class Policy:
         elif (log_std := self._log_std) is not None:
             terms.append(-0.5 * ((x - self.mean) / log_std.exp()).square() - log_std - HALF_LOG_TAU)
         return _row_sums(terms)
+
+    def imitation_loss(self, actions: Tensors) -> Tensor:
+        """Cross-entropy for the choices. For numbers, a Huber loss, which outliers sway little."""
+        chosen, x = actions[DISCRETE], actions[CONTINUOUS]
+        if self._is_beta:
+            return -self.logp(actions).mean()
+        terms = [-logps.gather(1, chosen[:, i : i + 1]) for i, logps in enumerate(self._logps)]
+        errors = functional.smooth_l1_loss(self.mean, x, reduction="none", beta=_HUBER_WIDTH)
+        return _row_sums([*terms, errors]).mean()
 
     def entropy(self) -> Tensor:
         """[B]"""

@@ -22,12 +22,11 @@ class NetworkSpec:
     layer_norm: bool
     weight_init: str
     shared_encoder: bool
-    log_std_init: float
+    log_std_init: float | str
     std_parameter: str
     normalize_obs: bool
     unit_free: bool
     obs_statistics: str
-    statistics_window: float
     obs_clip: float | None
     subtract_background: bool
     sign_rewards: bool

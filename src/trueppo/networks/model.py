@@ -11,7 +11,7 @@ from trueppo.envs.spaces.layouts import Layouts
 from trueppo.envs.spaces.observations import SMALLEST_PHOTOGRAPH, Arrays
 from trueppo.networks.actor_critic import ActorCritic
 from trueppo.networks.layers import NetworkSpec
-from trueppo.networks.normalizers import ObservationNormalizer, RewardNormalizer, lighten
+from trueppo.networks.normalizers import ObservationNormalizer, RewardNormalizer
 from trueppo.networks.pixels import Pixels
 from trueppo.system.arrays import on_host
 from trueppo.system.storage import State
@@ -109,11 +109,6 @@ class Model:
             pixels.learn(stored[key].reshape(-1, *stored[key].shape[2:]), self.is_inherited)
         self.is_inherited = False
         self.obs_normalizer.holds_still = self.spec.obs_statistics == "each_rollout"
-
-    def forget(self, steps: int) -> None:
-        """After so many new samples. A first policy may stray far from where a good one stays."""
-        for normalizer in (self.obs_normalizer, self.reward_normalizer):
-            lighten(normalizer.moments, (1 - self.spec.statistics_window) * steps)
 
     def normalized(self, obs: Arrays) -> Arrays:
         """What the network reads, without adding to the statistics."""

@@ -42,12 +42,6 @@ def adapted(old: Array, new: Array, narrowest: float) -> Array:
     return np.array([old[_COUNT] * weight, old[_MEAN] * fits, old[_SQUARES] * weight])
 
 
-def lighten(moments: Array, samples: float) -> None:
-    """Keep the means and variances, and let them count for so many samples fewer."""
-    count = moments[_COUNT]
-    moments[[_COUNT, _SQUARES]] *= np.where(count > samples, 1 - samples / count.clip(min=1), 1)
-
-
 class ObservationNormalizer:
     """Standardises the Box columns of the observation vector. One-hot columns pass through."""
 
@@ -129,7 +123,7 @@ class RewardNormalizer:
     """
 
     def __init__(self, spec: "NetworkSpec") -> None:
-        self._spec = spec
+        self.spec = spec
         self.moments = np.zeros((3, 1))  # of the discounted return
         self.is_inherited = False  # they describe another task, until this one has paid a reward
         self.count_returns: Callable[..., None] = _learn_returns  # `pooled` has another way
@@ -140,9 +134,17 @@ class RewardNormalizer:
         std = math.sqrt(squares / max(count, 1))
         return std if std > 1e-6 * abs(mean) else abs(mean) or 1.0
 
+    def forget(self, samples: float) -> None:
+        """Keep the std, and let it count for so many samples fewer.
+
+        A first policy's returns may be a hundred times a good one's, and would shrink its rewards.
+        """
+        if (count := self.moments[_COUNT, 0]) > samples:
+            self.moments[[_COUNT, _SQUARES]] *= 1 - samples / count
+
     def learn(self, rewards: Array, starts: Array, valid: Array, returns: Array) -> Array:
         """`returns` [N] are those of the open episodes, and are updated. The rest are [T, N]."""
-        spec = self._spec
+        spec = self.spec
         if spec.sign_rewards:
             rewards = library(rewards).sign(rewards)
         if not spec.normalize_reward:

@@ -1,7 +1,6 @@
 """From a rollout to new weights: rewards, advantages, then epochs of minibatches."""
 
 import dataclasses
-import functools
 import math
 from collections.abc import Callable
 from dataclasses import replace
@@ -31,7 +30,8 @@ class Algorithm:
     run_epoch: Callable[[Rollout, Epoch], tuple[Statistics, bool]]  # the engine's `update`
     everyones: Callable[[np.ndarray], np.ndarray]  # `valid`, with other processes' columns too
 
-    def learn(self, rollout: Rollout, iteration: int) -> tuple[Rollout, list[Update]]:
+    def learn(self, rollout: Rollout, remaining: float) -> tuple[Rollout, list[Update]]:
+        """`remaining` falls from 1 to 0 along the run."""
         rollout = self._with_values(rollout, rollout.values)
         rewards = self.parts.rewards(rollout) if self.parts.shape_rewards else rollout.raw_rewards
         rewards = self.normalizer.learn(rewards, rollout.starts, rollout.valid, self.returns)
@@ -39,7 +39,7 @@ class Algorithm:
         halves: list[Half] = ["policy", "value"] if self.spec.value_epochs else ["both"]
         estimate, updates = self._estimate(rollout), []
         for half in halves:
-            estimate, update = self._optimize(rollout, estimate, half, iteration)
+            estimate, update = self._optimize(rollout, estimate, half, remaining)
             updates.append(update)
         return replace(rollout, advantages=estimate[0], targets=estimate[2]), updates
 
@@ -63,10 +63,9 @@ class Algorithm:
         if self.parts.estimate_advantages:
             advantages, targets = self.parts.advantages(rollout)
         else:
-            gae = functools.partial(maths.gae, **steps, gamma=spec.gamma, values=rollout.values)
-            advantages = gae(gae_lambda=spec.gae_lambda)
-            errors = advantages if spec.value_lambda is None else gae(gae_lambda=spec.value_lambda)
-            targets = errors + rollout.values
+            discounts: Any = {"gamma": spec.gamma, "gae_lambda": spec.gae_lambda}
+            advantages = maths.gae(**steps, **discounts, values=rollout.values)
+            targets = advantages + rollout.values
             if spec.value_target == "rewards_to_go":
                 targets = maths.rewards_to_go(**steps, gamma=spec.gamma)
         for_loss = advantages + 0
@@ -75,12 +74,11 @@ class Algorithm:
         return xp.asarray(xp.stack([advantages, for_loss, targets]), dtype=xp.float32)
 
     def _optimize(
-        self, rollout: Rollout, estimate: np.ndarray, half: Half, iteration: int
+        self, rollout: Rollout, estimate: np.ndarray, half: Half, remaining: float
     ) -> tuple[np.ndarray, Update]:
         spec, length = self.spec, self.spec.sequence_length
-        now = {"iteration": iteration, "iterations": spec.iterations}
-        rate_scale = maths.schedule(start=1.0, kind=spec.lr_schedule, **now)
-        clip = maths.schedule(start=spec.clip, kind=spec.clip_schedule, **now)
+        rate_scale = remaining if spec.lr_schedule == "linear" else 1.0
+        clip = spec.clip * remaining if spec.clip_schedule == "linear" else spec.clip
         target_kl = math.inf if half == "value" else spec.target_kl or math.inf
         kl_limit = _KL_SLACK * target_kl if spec.kl_stop == "before_step" else math.inf
         epochs = spec.value_epochs or 0 if half == "value" else spec.epochs

@@ -27,10 +27,8 @@ STATISTICS = (
 
 @dataclasses.dataclass(frozen=True)
 class UpdateSpec:
-    iterations: int
     gamma: float
     gae_lambda: float
-    value_lambda: float | None
     bootstrap_time_limit: bool
     value_target: str
     recompute_advantages: bool

@@ -24,9 +24,10 @@ from trueppo.training.start import AGENT_FILE
 log = logging.getLogger(__name__)
 
 CONFIG, INFO, LOCK = "config.toml", "info.json", ".lock"
-AGENT, BEST = AGENT_FILE, "best.safetensors"
+AGENT, BEST, IMITATED = AGENT_FILE, "best.safetensors", "imitated.safetensors"
 CHECKPOINT, PREVIOUS = "checkpoint.safetensors", "checkpoint.previous.safetensors"
 MANIFEST = "experiment.json"  # the planned trials, so that a report can name missing ones
+SEARCH = "search.json"  # in the folder of `tune`
 ERROR = "error.txt"  # in the folder of a trial that failed
 _STARTING = ".starting"
 _OF_A_RUN = (CONFIG, INFO, AGENT, BEST, CHECKPOINT, PREVIOUS, "progress.csv", "episodes.csv")
@@ -109,9 +110,9 @@ def claimed(parent: Path, name: str) -> Iterator[Path]:
         raise
 
 
-def write_config(path: Path, env_name: str, config: Config) -> None:
+def write_config(path: Path, env_name: str, config: Config, name: str = CONFIG) -> None:
     text = tomli_w.dumps({"env": env_name, **to_stored(config)})
-    storage.write_atomically(path / CONFIG, text.encode())
+    storage.write_atomically(path / name, text.encode())
 
 
 def read_config(path: Path) -> tuple[str, Config]:
@@ -177,6 +178,19 @@ def read_manifest(path: Path) -> list[str]:
         raise FileError(
             f"{path / MANIFEST} is damaged. Delete it: the trials stay whole."
         ) from None
+
+
+def read_search(path: Path) -> dict[str, Any]:
+    """Where the search in this folder stands. It is empty if there is none."""
+    if not (path / SEARCH).is_file():
+        return {}
+    try:
+        state: dict[str, Any] = json.loads(storage.read_text(path / SEARCH, limit_mb=64))
+        storage.check_version(path / SEARCH, int(state["format_version"]))
+        state["stage"], state["spent_s"] = str(state["stage"]), float(state["spent_s"])
+    except (ValueError, LookupError, TypeError, OverflowError, RecursionError):
+        raise FileError(f"{path / SEARCH} is damaged. Copy it again from where it came.") from None
+    return state
 
 
 def add_to_manifest(path: Path, names: Iterable[str]) -> None:

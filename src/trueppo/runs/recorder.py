@@ -46,10 +46,11 @@ class Recorder:
         waited = time.monotonic() - self._saved_at >= (config.checkpoint_every_s or math.inf)
         return waited or passes(config.checkpoint_every, self._saved_step, step)
 
-    def save(self, status: str, of_trainer: State) -> None:
+    def save(self, status: str, of_trainer: State, adjustments: State) -> None:
         state = {
             "run": {"training_s": self.clocks.training_s, "total_s": self.clocks.total_s},
             "recipe": self.recipe,
+            "adjustments": adjustments,
             "changes": self.info["changes"],
             "machine": machine_state(self.trainer),
             "logs": self._sync_sinks(),  # first, so that no log lags behind a checkpoint

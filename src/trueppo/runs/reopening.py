@@ -38,7 +38,7 @@ def stored_run(
                 name, to_stored(stored)[name], list(new) if isinstance(new, tuple) else new
             )
     config = stored.replace(**given)
-    for name in PARTS:
+    for name in (*PARTS, "eval_env"):
         if usercode.is_placeholder(getattr(config, name)):
             raise ConfigError(
                 f"The run's {name} was the Python object {getattr(config, name)}, which a file "

@@ -18,20 +18,23 @@ from trueppo.envs.contract import EnvHandle
 from trueppo.envs.source import EnvLike, EnvSource, resolve
 from trueppo.errors import ConfigError, Interrupted, reporting_exits
 from trueppo.runs import folder, recipe, reopening
+from trueppo.runs.adjustments import Adjustments
 from trueppo.runs.reading import history
 from trueppo.runs.recorder import Clocks, Recorder, new_info
 from trueppo.runs.signals import StopRequest
 from trueppo.runs.sinks import Sink
 from trueppo.runs.sinks.evaluations import Evaluations
-from trueppo.runs.sinks.events import Events
+from trueppo.runs.sinks.events import Events, Scalars
 from trueppo.runs.sinks.strength import Strength
 from trueppo.runs.sinks.tables import Tables
+from trueppo.runs.sinks.trackers import Tracker
 from trueppo.training import assembly
 from trueppo.training.agent import Agent
 from trueppo.training.evaluation import Evaluation, evaluate_agent
 from trueppo.training.games import assembly as game_assembly
 from trueppo.training.games.agents import Agents
 from trueppo.training.games.matches import evaluate_agents
+from trueppo.training.imitation import imitate
 from trueppo.training.metrics import row_with
 from trueppo.training.progress import Iteration
 from trueppo.training.start import Start, configured, read_start
@@ -72,6 +75,11 @@ class PlainRun:
             self._build(source, config, {})
             if start is not None:
                 self._assembly.begin_with(start, self._trainer, source.name)
+            if config.imitate is not None:
+                if source.players:
+                    raise ConfigError("imitate is for one agent, and not for a game. Set it off.")
+                imitate(self.agent, source, self.config)
+            self._adjustments.begin()
             if path is not None:
                 self._resources.callback(folder.lock(path).release)
                 folder.refuse_overwrite(path)  # again, now that no other can write
@@ -79,6 +87,8 @@ class PlainRun:
             with contextlib.nullcontext() if path is None else folder.starting(path):
                 if path is not None:
                     folder.write_config(path, source.name, config)
+                    if config.imitate is not None:
+                        self.agent.save(path / folder.IMITATED)
                 self._save("running")
             self._resources = self._resources.pop_all()
 
@@ -111,6 +121,8 @@ class PlainRun:
             self._build(source, config, earlier_choice)
             recipe.check_meaning(then, self._assembly.meaning(self._trainer))
             restarts = reopening.restore(self._assembly, self._trainer, state, path)
+            planned = max(1, then["settings"]["steps"] // config.batch_size)
+            self._adjustments.load_state_dict(state.get("adjustments"), planned)
             self._was_done = info.get("status") == "done" and self._trainer.progress.is_finished
             info["changes"] = [*state.get("changes", ()), *changes, *restarts]
             recorder = self._attach(info, now, clocks, latest_is_good)
@@ -119,12 +131,12 @@ class PlainRun:
             if recorder is not None and not self._was_done:
                 recipe.announce(changes)
                 reopening.keep_changes(path, source, config, {entry["name"] for entry in changes})
-                recorder.set_status("running", error=None)
+                recorder.set_status("running", error=None, eval_mean_reward=None)
             self._resources = self._resources.pop_all()
         return self
 
     def _build(self, source: EnvSource, config: Config, earlier_choice: dict[str, Any]) -> None:
-        self._config = config = config.replace()
+        config = config.replace()
         for name in TABLES:
             if getattr(config, name) is not None:
                 object.__setattr__(config, name, _FrozenTable(getattr(config, name)))
@@ -132,7 +144,7 @@ class PlainRun:
         self.agent: Any  # an `Agent`; or in a game, `Agents`
         self._trainer: Trainer
         self._trainer, self.agent = self._assembly.build(source, config, earlier_choice, self._team)
-        envs = self._trainer.collector.envs
+        envs, self._adjustments = self._trainer.collector.envs, Adjustments(self._trainer)
         self._resources.callback(envs.close)
         self.envs = EnvHandle(envs, lambda: self.status == "running")
         self.status, self._was_done, self._stop = "running", False, StopRequest()
@@ -168,14 +180,22 @@ class PlainRun:
             info |= {"players": trainer.collector.seating.players, "policies": self.agent.policies}
             games = [Strength(self.agent, lambda: trainer.collector.scores.say_nothing, self.log)]
         learners = dict(zip(history.prefixes(info), trainer.learners, strict=True))
-        events = None if path is None else Events(path, self.config, learners)
+        curves: list[Scalars] = []
+        if path is not None and "tensorboard" in self.config.trackers:
+            curves.append(Events(path, self.config, learners))
+        for kind in self.config.trackers if self._team.leads and not self._was_done else ():
+            if kind != "tensorboard":
+                curves.append(Tracker(kind, self.agent, info["id"], made_of["settings"], path))
+                self._resources.callback(self._close_sink, curves[-1])
         play = self._play_match if is_game else evaluate_agent
-        self._evaluations = Evaluations(self.agent, play, path, events)
+        self._evaluations = Evaluations(self.agent, play, path, curves)
+        self._evaluations.try_out()
         self._sinks = (
             [*games, *self._more_sinks(path, info), self._evaluations] if self._team.leads else []
         )
-        if path is not None and events is not None:
-            self._sinks += [Tables(path), events]
+        self._sinks += curves
+        if path is not None:
+            self._sinks.append(Tables(path))
             made_of = made_of | {"meaning": self._assembly.meaning(trainer)}
             self._recorder = Recorder(
                 folder.Place(path),
@@ -189,6 +209,9 @@ class PlainRun:
             )
         return self._recorder
 
+    def _close_sink(self, sink: Sink) -> None:
+        sink.close("failed" if self.status == "running" else self.status)
+
     def _play_match(self, *arguments: Any, **options: Any) -> Evaluation:
         opponent = "random" if self._trainer.collector.scores.say_nothing else None
         return evaluate_agents(*arguments, opponent=opponent, **options)
@@ -198,7 +221,8 @@ class PlainRun:
 
     @property
     def config(self) -> Config:
-        return self._config
+        """Its settings, with what `set` has changed."""
+        return self._adjustments.config
 
     @config.setter
     def config(self, config: Config) -> None:
@@ -222,6 +246,17 @@ class PlainRun:
             if not isinstance(number, int | float):
                 raise ConfigError(f"run.log got {value!r:.60} as {name}. Give one number: a mean.")
             self._row[name] = row_with(self._measured, {name: float(number)}, "run.log")[name]
+
+    def set(self, /, **settings: Any) -> None:
+        """Change settings of the update from the next iteration on, in place of any schedule.
+
+        An attribute of the environment is `**{"env.name": value}`. A resume keeps the change.
+        """
+        if self.status != "running":
+            raise ConfigError("The run is closed. Call run.set inside `for iteration in run`.")
+        changes = self._adjustments.set(settings)
+        if self._recorder is not None:
+            self._recorder.info["changes"] += changes
 
     def __enter__(self) -> Self:
         if self.path is not None and self.status == "running":
@@ -283,9 +318,11 @@ class PlainRun:
 
     def _iterate(self) -> Iteration:
         started_at = time.monotonic()
+        in_force = self._adjustments.apply()
         iteration = self._trainer.step()
         self._clocks.training_s += time.monotonic() - started_at
         self._measured = {**iteration.metrics, "elapsed_s": round(self._clocks.total_s, 4)}
+        self._measured |= {k: value for k, value in in_force.items() if k not in self._measured}
         self._row = row_with(self._measured, self._row, "run.log")
         self._unheard = dataclasses.replace(iteration, metrics=MappingProxyType(self._row))
         self._tell(self._unheard, after_body=False)
@@ -311,14 +348,14 @@ class PlainRun:
     def _save(self, status: str) -> None:
         state: Any = self.path and self._assembly.state_of(self._trainer)  # the whole team asks
         if self._recorder is not None and state is not None:
-            self._recorder.save(status, state)
+            self._recorder.save(status, state, self._adjustments.state_dict())
         self.status = status
 
 
 def _frozen() -> ConfigError:
     return ConfigError(
-        "A run's settings cannot change while it trains. Start another with the new ones, from "
-        "this agent: trueppo.Run(env, config, init_from=run.agent)."
+        "A run's settings cannot change while it trains, except through run.set(name=value). Or "
+        "start another run from this agent: trueppo.Run(env, config, init_from=run.agent)."
     )
 
 
@@ -339,9 +376,11 @@ def _completed(config: Config, source: EnvSource, team: Team) -> Config:
         config = config.replace(seed=team.leaders(secrets.randbits(32)))
     if source.vector is None:
         return config
-    if (config.eval_every is not None or config.eval_env_kwargs) and not source.factory:
+    if (config.eval_every is not None or config.eval_env_kwargs) and not (
+        source.factory or config.eval_env
+    ):
         raise ConfigError(
             "eval_every and eval_env_kwargs need environments of their own, and a ready vector "
-            "environment cannot be copied. Hand in a factory, or evaluate in your own loop."
+            "environment cannot be copied. Hand in a factory, or give another as eval_env."
         )
     return config.replace(num_envs=source.vector.num_envs * team.size)

@@ -24,6 +24,16 @@ import cloudpickle
 from trueppo.errors import ConfigError
 
 
+def packed(value: object) -> bytes:
+    try:
+        return bytes(cloudpickle.dumps(value))
+    except Exception as error:
+        raise ConfigError(
+            f"The environment or a part cannot be sent to another process: {error}. Build "
+            "what it needs inside its factory or constructor."
+        ) from None
+
+
 class Child:
     def __init__(
         self,
@@ -37,13 +47,7 @@ class Child:
         """Run `job(connection)`. If this process dies, the child has `grace_s` to end by itself."""
         if os.name != "posix":
             raise ConfigError("Workers and experiments need Linux or macOS. Train with workers 0.")
-        try:
-            pickled = cloudpickle.dumps(job)
-        except Exception as error:
-            raise ConfigError(
-                f"The environment or a part cannot be sent to another process: {error}. Build "
-                "what it needs inside its factory or constructor."
-            ) from None
+        pickled = packed(job)
         ours, theirs = socket.socketpair()
         import_path = os.pathsep.join(str(Path(entry).absolute()) for entry in sys.path)
         with theirs:

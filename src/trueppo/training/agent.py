@@ -23,6 +23,7 @@ from trueppo.networks.actor_critic import Outputs
 from trueppo.networks.heads import draw_noise
 from trueppo.networks.layers import NetworkSpec
 from trueppo.networks.model import Model, torch_threads
+from trueppo.networks.onnx import write_onnx
 from trueppo.system import storage, usercode
 from trueppo.system.storage import State
 from trueppo.training.choice import build_engine, choose
@@ -132,6 +133,10 @@ class Agent:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the whole agent to one safetensors file."""
         storage.write_atomically(Path(path), storage.encode_state("agent", state_of_agent(self)))
+
+    def export_onnx(self, path: str | os.PathLike[str]) -> str:
+        """Write the deterministic policy as ONNX. Returns a line on its inputs and outputs."""
+        return write_onnx(self._model, Path(path).expanduser())
 
     def _read(
         self, observation: Any, mask: Any = None, needs_mask: bool = False, for_critic: bool = True

@@ -20,7 +20,7 @@ from trueppo.errors import ConfigError, reporting_exits
 from trueppo.training.agent import Agent, Player, env_kwargs_for, player_of, source_of
 from trueppo.training.specs import Streams, env_settings
 
-_MOST_ENVS = 10
+MOST_ENVS = 10
 _USUAL_LENGTH = 1000  # of an episode, in judging whether workers are worth starting
 
 
@@ -94,7 +94,7 @@ def opened(
             "episodes short. Give evaluate another as env=, or close the run first."
         )
     # One environment stays one: it may be a device, or a port, that cannot be opened twice.
-    most = 1 if config.num_envs == 1 and source.spec is None else _MOST_ENVS
+    most = 1 if config.num_envs == 1 and source.spec is None else MOST_ENVS
     settings = env_settings(
         config,
         num_envs=source.vector.num_envs if source.vector is not None else min(episodes, most),

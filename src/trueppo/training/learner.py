@@ -21,10 +21,11 @@ from trueppo.ppo.parts import Part, Parts
 from trueppo.ppo.rollout import Epoch, Rollout, Statistics, Update, UpdateSpec
 from trueppo.system.arrays import beside, on_host
 from trueppo.system.storage import State
+from trueppo.training import steering
 from trueppo.training.choice import build_engine, choose
 from trueppo.training.shared_update import SharedUpdate
 from trueppo.training.specs import Streams, imported_parts, select
-from trueppo.training.steering import ExactKl, MinibatchSteering, steer_policy
+from trueppo.training.steering import ExactKl, MinibatchSteering
 from trueppo.training.team import Team
 
 if TYPE_CHECKING:
@@ -62,41 +63,54 @@ class Learner:
         self.engine = build_engine(self.choice, model, rows)
         self.optimizer = Optimizer(model.network, select(OptimizerSpec, config, **code))
 
-        has_memory, has_two_optimizers = config.memory != "none", len(self.optimizer.spans) > 1
-        spec = select(
-            UpdateSpec,
-            config,
-            sequence_length=min(config.sequence_length, config.rollout_steps) if has_memory else 1,
-            value_epochs=(config.value_epochs or config.epochs) if has_two_optimizers else None,
-        )
-        self.objective, self._exact_kl, self._shared = self._objective(spec, parts)
+        self._parts, self._optimizer_code = parts, code["optimizer"]
         self.algorithm = Algorithm(
-            spec if team.size == 1 else dataclasses.replace(spec, normalize_advantages="off"),
+            self._spec(config),
             parts,
             model.reward_normalizer,
             np.zeros(rows),
             np.random.default_rng(streams.minibatches),
             self.engine.values,
-            self._run_epoch
-            if self._exact_kl or self._shared
-            else functools.partial(
-                self.engine.update, objective=self.objective, optimizer=self.optimizer
-            ),
+            self._run_epoch,
             np.asarray if team.size == 1 else team.side_by_side,
         )
+        self.retune(config)
+        if steering.warmup_iterations(config):
+            self.optimizer.paces["policy"] = 0.0
 
-    def _objective(
-        self, spec: UpdateSpec, parts: Parts
-    ) -> tuple[Any, ExactKl | None, SharedUpdate | None]:
+    def _spec(self, config: Config) -> UpdateSpec:
+        has_memory, has_two_optimizers = config.memory != "none", len(self.optimizer.spans) > 1
+        return select(
+            UpdateSpec,
+            config,
+            sequence_length=min(config.sequence_length, config.rollout_steps) if has_memory else 1,
+            value_epochs=(config.value_epochs or config.epochs) if has_two_optimizers else None,
+        )
+
+    def retune(self, config: Config) -> None:
+        """Take the settings that may change while a run trains."""
+        self._config, spec, algorithm = config, self._spec(config), self.algorithm
+        self.optimizer.retune(select(OptimizerSpec, config, optimizer=self._optimizer_code))
+        rewards = {"gamma": config.gamma, "reward_clip": config.reward_clip}
+        algorithm.normalizer.spec = dataclasses.replace(self.model.spec, **rewards)  # type: ignore[arg-type]
+        # Where processes share the update, they standardise the advantages together.
+        is_shared = self._team.size > 1
+        algorithm.spec = (
+            dataclasses.replace(spec, normalize_advantages="off") if is_shared else spec
+        )
+        self.objective, self._exact_kl, self._shared = self._objective(spec)
+        plain = functools.partial(
+            self.engine.update, objective=self.objective, optimizer=self.optimizer
+        )
+        algorithm.run_epoch = self._run_epoch if self._exact_kl or self._shared else plain
+
+    def _objective(self, spec: UpdateSpec) -> tuple[Any, ExactKl | None, SharedUpdate | None]:
         """PPO's loss, inside whatever steers it or shares it; and two of those layers."""
         config, exact_kl, shared = self._config, None, None
-        is_shared = self._team.size > 1  # then the team standardises the advantages
-        objective: Any = Objective(
-            dataclasses.replace(spec, normalize_advantages="off") if is_shared else spec, parts
-        )
+        objective: Any = Objective(self.algorithm.spec, self._parts)
         if config.kl_goal is not None and config.kl_steering == "each_minibatch":
             objective = exact_kl = ExactKl(objective, self.model)
-        if is_shared:
+        if self._team.size > 1:
             objective = shared = SharedUpdate(objective, self._team, spec)
             self.optimizer.pool = self._team.add_up
         if exact_kl is not None and config.kl_goal is not None:
@@ -121,16 +135,16 @@ class Learner:
 
         The statistics change only now: the update's ratios need the inputs that were acted on.
         """
-        config, kls = self._config, [row["approx_kl"] for row in updates[0].statistics]
+        config = self._config
         self._check_weights(iteration.global_step)
         self.model.learn_inputs(self.inputs, rollout.obs, rollout.raw_vectors, rollout.valid)
-        if config.statistics_window < 1:
-            self.model.forget(int(self.algorithm.everyones(rollout.valid).sum()))
+        if config.reward_window < 1:
+            steps = int(self.algorithm.everyones(rollout.valid).sum())
+            self.model.reward_normalizer.forget((1 - config.reward_window) * steps)
         self._share_buffers()
         if self._exact_kl is not None:
             self._exact_kl.end_iteration()
-        elif config.kl_goal is not None and kls:
-            steer_policy(self.optimizer, sum(kls) / len(kls), config.kl_goal, updates[0].rate_scale)
+        steering.steer_policy(self.optimizer, config, iteration.index, updates[0])
 
     def _check_weights(self, global_step: int) -> None:
         """It also spares the next update Adam's slowest numbers."""

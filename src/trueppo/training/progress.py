@@ -11,9 +11,10 @@ from trueppo.ppo.rollout import Rollout, Update
 from trueppo.training import metrics
 from trueppo.training.learner import Learner
 from trueppo.training.team import Team
+from trueppo.training.timeline import Timeline
 
 RECENT_SCORES = 100
-_TARGET_SCORES = 20
+TARGET_SCORES = 20
 Lesson = tuple[Learner, Rollout, list[Update]]
 Row = dict[str, float]
 
@@ -43,24 +44,37 @@ def endings_of(iteration: Iteration) -> Endings:
 
 class Progress:
     def __init__(self, planned_iterations: int, target_score: float | None, team: Team) -> None:
-        self._planned, self._target, self.team = planned_iterations, target_score, team
+        self._target, self.team = target_score, team
         self.iterations = self.global_step = 0
+        self.follow(Timeline(planned_iterations))
         self.scores: collections.deque[float] = collections.deque(maxlen=RECENT_SCORES)
         # From each learner's measures to the columns of progress.csv. A game has its own way.
         self.summed_up: Callable[[list[Row], Endings], Row] = lambda rows, _: rows[0]
 
+    def follow(self, timeline: Timeline) -> None:
+        self.timeline, self.remaining = timeline, timeline.remaining(self.iterations)
+
+    @property
+    def latest_mean(self) -> float:
+        """What `target_score` is compared with."""
+        return mean_of(list(self.scores)[-TARGET_SCORES:])
+
+    @property
+    def has_reached_target(self) -> bool:
+        target = math.inf if self._target is None else self._target
+        return (
+            len(self.scores) >= TARGET_SCORES and target < math.inf and self.latest_mean >= target
+        )
+
     @property
     def is_finished(self) -> bool:
-        if self._target is not None and len(self.scores) >= _TARGET_SCORES:
-            latest = list(self.scores)[-_TARGET_SCORES:]
-            if math.fsum(latest) / _TARGET_SCORES >= self._target:
-                return True
-        return self.iterations >= self._planned
+        return self.has_reached_target or self.iterations >= self.timeline.iterations
 
     def advance(self, endings: Endings, lessons: Sequence[Lesson]) -> Iteration:
         endings = Endings.side_by_side(self.team.gather(endings), lessons[0][1].valid.shape[1])
         self.scores.extend(endings.score[-RECENT_SCORES:].tolist())
         self.iterations += 1
+        self.follow(self.timeline)
         self.global_step = step = self.global_step + int(endings.played.sum())
         mean, rollouts = mean_of(self.scores), [rollout.read_only() for _, rollout, _ in lessons]
         row = {"global_step": step, "mean_reward": mean}

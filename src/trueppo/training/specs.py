@@ -25,6 +25,7 @@ class Streams(NamedTuple):
     evaluation_actions: np.random.SeedSequence
     parts: np.random.SeedSequence
     pool: np.random.SeedSequence
+    imitation: np.random.SeedSequence
 
     @classmethod
     def of(cls, seed: int | list[int] | None) -> Self:

@@ -8,23 +8,41 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from trueppo.config import Config
 from trueppo.engines.optimizer import Optimizer
 from trueppo.networks.actor_critic import Outputs
 from trueppo.networks.heads import exact_kl
 from trueppo.networks.model import Model
-from trueppo.ppo.rollout import Epoch, Minibatch, Rollout
+from trueppo.ppo.rollout import Epoch, Minibatch, Rollout, Update
 
-_NUDGE, _SLOWEST, _FASTEST = 1.1, 0.02, 1.0
+_NUDGE, _SLOWEST = 1.1, 0.02
+_WARMUP, _GOAL_AFTER_WARMUP = 20, 0.01
 _RSL_FACTOR, _RSL_RATES = 1.5, (1e-5, 1e-2)
 _ROUNDING = 1e-10
 _OLD_POLICY = "old_policy"  # it rides among the observations, so that it is shuffled with them
 
 
-def steer_policy(optimizer: Optimizer, kl: float, goal: float, rate_scale: float) -> None:
-    """After an iteration. The goal falls with the root of the schedule."""
-    if math.isfinite(kl):
-        nudge = _NUDGE if kl < goal * math.sqrt(rate_scale) else 1 / _NUDGE
-        optimizer.paces["policy"] = min(_FASTEST, max(_SLOWEST, optimizer.paces["policy"] * nudge))
+def warmup_iterations(config: Config) -> int:
+    """Those in which only the critic learns."""
+    if not isinstance(config.critic_warmup, str):
+        return math.ceil(config.critic_warmup / config.batch_size)
+    return 0 if config.imitate is None else max(1, min(config.iterations // 10, _WARMUP))
+
+
+def steer_policy(optimizer: Optimizer, config: Config, iteration: int, update: Update) -> None:
+    """After an iteration. The goal falls with the root of the learning rate's schedule."""
+    paces, warmup = optimizer.paces, warmup_iterations(config)
+    kls = [row["approx_kl"] for row in update.statistics]
+    # A policy that starts out good is narrow, and a full step would undo it. It is always steered.
+    goal = config.kl_goal or (_GOAL_AFTER_WARMUP if warmup else None)
+    if not paces["policy"]:
+        paces["policy"] = _SLOWEST if iteration + 1 >= warmup else 0.0
+    elif goal is None:
+        paces["policy"] = paces["value"] = 1.0
+    elif kls and not (config.kl_goal and config.kl_steering == "each_minibatch"):
+        is_slow = sum(kls) / len(kls) < goal * math.sqrt(update.rate_scale)
+        pace = float(paces["policy"]) * (_NUDGE if is_slow else 1 / _NUDGE)
+        paces["policy"] = min(1.0, max(_SLOWEST, pace))
 
 
 class ExactKl:
@@ -75,7 +93,8 @@ class MinibatchSteering:
     def loss(self, batch: Minibatch, outputs: Outputs, epoch: Epoch) -> tuple[Tensor, Any]:
         loss, statistics = self.inner.loss(batch, outputs, epoch)
         kl, paces, rate = statistics.pop("exact_kl"), self.optimizer.paces, self.optimizer.rates
-        if epoch.half != "value" and rate[epoch.half] > 0:
+        is_held = isinstance(paces["policy"], float) and not paces["policy"]  # the critic warms up
+        if epoch.half != "value" and rate[epoch.half] > 0 and not is_held:
             slowest, fastest = (bound / rate[epoch.half] for bound in _RSL_RATES)
             pace = torch.zeros_like(kl) + paces["policy"]
             # An iteration's first KL is 0 but for rounding, and says nothing about the rate.

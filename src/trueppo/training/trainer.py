@@ -29,9 +29,7 @@ class Trainer:
             endings = steps.endings(progress.global_step)
             with np.errstate(over="ignore", invalid="ignore"):  # `conclude` names the cure
                 for learner, rollout in zip(self.learners, rollouts, strict=True):
-                    lessons.append(
-                        (learner, *learner.algorithm.learn(rollout, progress.iterations))
-                    )
+                    lessons.append((learner, *learner.algorithm.learn(rollout, progress.remaining)))
             iteration = progress.advance(endings, lessons)
         for learner, rollout, updates in lessons:
             learner.conclude(iteration, rollout, updates)

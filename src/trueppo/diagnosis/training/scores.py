@@ -97,7 +97,7 @@ def _has_had_time(history: History) -> bool:
 
 def is_stuck(history: History, trend: Trend | None) -> bool:
     """Whether the run has had its chance, and has nothing to show for it."""
-    if trend is None:
+    if trend is None or history.is_zero_sum:
         return False
     flat = history.from_scratch and not trend.has_improved
     return trend.has_collapsed or (flat and _has_had_time(history))
@@ -136,7 +136,10 @@ def _signal(history: History) -> Iterator[Finding]:
 
 def _progress(history: History, trend: Trend | None) -> Iterator[Finding]:
     steps, needed, config = history.steps, steps_to_tell(history), history.config
-    if trend is not None and trend.has_collapsed:
+    if history.is_zero_sum:  # Safer play may well take less from a random player. So: only a note.
+        if _has_had_time(history) and (late := history.median("mean_reward", 0.5)) <= 0:
+            yield report("no-better-than-random.game", score=late, steps=steps)
+    elif trend is not None and trend.has_collapsed:
         start, peak, end = trend.start.mean, trend.peak, trend.end.mean
         rate = float(f"{config.learning_rate / 3:.1g}") if config else None
         cure = {"learning_rate": rate, "lr_schedule": "linear"} if config else None

@@ -28,6 +28,10 @@ def _round(value: float) -> float:
     return float(f"{value:.1g}")
 
 
+def _first_log_std(config: Config) -> float:
+    return -1.0 if isinstance(config.log_std_init, str) else config.log_std_init
+
+
 def _slower_rate(config: Config) -> float:
     return _round(min(config.learning_rate / 3, _USUAL_RATE))
 
@@ -110,11 +114,11 @@ def _bounds(history: History, config: Config) -> Iterator[Finding]:
     used = history.median("action_range_used", 0, 0)
     cure: dict[str, Any] = {} if config.scale_actions else {"scale_actions": True}
     if (first > 0.8 and history.from_scratch) or late > 0.97:
-        if config.log_std_init > 0:
+        if _first_log_std(config) > 0:
             cure["log_std_init"] = 0.0
         share = first if first > 0.8 else late
         yield report("actions-at-bounds", cure or {"distribution": "beta"}, actions_at_bounds=share)
-    elif used < 0.1 and cure and history.from_scratch and config.log_std_init > -2:
+    elif used < 0.1 and cure and history.from_scratch and _first_log_std(config) > -2:
         yield report("actions-too-small", cure, action_range_used=used)
 
 
@@ -134,7 +138,7 @@ def _entropy(history: History, config: Config, stuck: bool) -> Iterator[Finding]
     early, late = (history.median("entropy", *span) for span in ((0.1, 0.3), (0.5, 1)))
     coef = config.entropy_coef
     if std < 0.05 and history.from_scratch:
-        is_narrow = config.log_std_init < -2
+        is_narrow = _first_log_std(config) < -2
         cure = {"log_std_init": 0.0} if is_narrow else {"entropy_coef": max(0.01, 3 * coef)}
         yield report("entropy-gone.std", cure, action_std=std)
     elif stuck and math.isnan(std) and first > 0 and 0 <= early < 0.1 * first:

@@ -109,7 +109,11 @@ class CompiledEngine:
             self._tallies = aligned((jobs, TALLIES))
         if len(self._muon.entries) != len(optimizer.matrices):
             self._muon = muon.Table(optimizer.matrices)
-        rate = optimizer.rates[epoch.half] * epoch.rate_scale
+        rate, self._stretches = (
+            optimizer.rates[epoch.half] * epoch.rate_scale,
+            optimizer.stretches + 0,
+        )
+        self._stretches[self._stretches[:, 0] < optimizer.split, 2] *= optimizer.paces["policy"]
         numbers = {
             name: getattr(rollout, name) for name in ("logp", "values", "advantages", "targets")
         }
@@ -135,7 +139,7 @@ class CompiledEngine:
             muon_learning_rate=rate * optimizer.spec.muon_ratio,
             matrices=address(self._muon.entries),
             matrix_count=len(optimizer.matrices),
-            stretches=address(optimizer.stretches),
+            stretches=address(self._stretches),
             stretch_count=len(optimizer.stretches),
             clip=epoch.clip,
             kl_limit=epoch.kl_limit,

@@ -115,13 +115,12 @@ def adam(plan_address: int, block: int, number: int) -> None:
     square, step = mean + plan.parameters, float(plan.step)
     root = math.sqrt(1 - math.pow(BETA2, step))
     is_critic = plan.first_tower + number // plan.chunks
-    rate = plan.learning_rate * (1.0 if is_critic else plan.pace)
     floor = np.float32(plan.adam_epsilon * (1.0 if plan.is_tensorflow else root))
     factor = np.float32(plan.critic_scale if is_critic else plan.policy_scale)
     low, high = _span(plan, number, plan.chunks)
     for k in range(plan.stretch_count):
         stretch = doubles(plan.stretches) + 3 * k
-        size = np.float32(rate * stretch[2] * root / (1 - math.pow(BETA1, step)))
+        size = np.float32(plan.learning_rate * stretch[2] * root / (1 - math.pow(BETA1, step)))
         for i in range(max(low, int(stretch[0])), min(high, int(stretch[1]))):
             g = gradient[i] * factor
             first = mean[i] + np.float32(1 - BETA1) * (g - mean[i])

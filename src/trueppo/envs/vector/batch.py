@@ -25,6 +25,12 @@ _CANNOT_BE_SAVED = (
 )
 
 
+def episode_seed(seeds: np.random.SeedSequence, env: int, episode: int) -> int:
+    """The seed that `seeds.spawn` would give this episode, with no state to save."""
+    sequence = np.random.SeedSequence(seeds.entropy, spawn_key=(*seeds.spawn_key, env, episode))
+    return int(sequence.generate_state(1)[0] >> 1)
+
+
 class Simulator(abc.ABC):
     has_time_limit = False
     device: Any = None  # of a simulator that speaks tensors
@@ -150,10 +156,7 @@ class Batch(VectorEnv):
             raise self._error(problem, "reset") from None
 
     def _seed_of(self, row: int) -> int:
-        """The seed that `seeds.spawn` would give this episode, with no state to save."""
-        key = (*self.seeds.spawn_key, self._number(row), int(self.episodes[row]))
-        sequence = np.random.SeedSequence(self.seeds.entropy, spawn_key=key)
-        return int(sequence.generate_state(1)[0] >> 1)
+        return episode_seed(self.seeds, self._number(row), int(self.episodes[row]))
 
     def _number(self, row: int) -> int:
         return self.settings.first_env + self.first + row

@@ -20,7 +20,7 @@ from trueppo.envs.spaces.layouts import Layouts
 from trueppo.envs.spaces.observations import Arrays, BadValue, as_array
 from trueppo.envs.vector.batch import SeedOf, Simulator
 from trueppo.envs.vector.batched import Adapter
-from trueppo.errors import ConfigError
+from trueppo.errors import ConfigError, suggest
 
 log = logging.getLogger(__name__)
 
@@ -203,8 +203,16 @@ class ForeignVector(Simulator):
         return {row: api.numbers_in(_row_of(info, row)) for row in rows} if info else {}
 
     def reach(self, method: str, name: str, /, *args: Any, **kwargs: Any) -> list[Any]:
-        if isinstance(self.vector, Adapter) or not hasattr(self.vector.unwrapped, method):
-            raise ConfigError(f"Your vector environment has no {method}. Use its own interface.")
+        if not hasattr(self.vector.unwrapped, method):  # one object holds all the copies
+            if not hasattr(simulator := _identity(self.vector), name):
+                raise ConfigError(
+                    f"The simulator has no attribute {name!r}. {suggest(name, dir(simulator))}"
+                )
+            if method == "set_attr":
+                setattr(simulator, name, *args)
+                return []
+            value = getattr(simulator, name)
+            return [value(*args, **kwargs) if method == "call" else value]
         args = ([args[0]] * self.num_envs,) if method == "set_attr" else args
         return list(getattr(self.vector.unwrapped, method)(name, *args, **kwargs) or ())
 

@@ -1,6 +1,7 @@
 """Our own formats: a run's `progress.csv`, and a table of scores."""
 
 import logging
+import math
 import unicodedata
 from pathlib import Path
 from typing import Any
@@ -35,6 +36,7 @@ def read_progress(path: Path) -> Result:
         trial,
         steps=int(steps.max(initial=0)),
         curve=Curve.of_means(steps, scores, columns.get("elapsed_s")),
+        folder=path.parent if "format_version" in info else None,
         is_own_code=not full.startswith("ale_py:")
         and (usercode.names_code(full) or usercode.is_placeholder(full)),
     )
@@ -54,6 +56,26 @@ def read_progress(path: Path) -> Result:
         stored = to_stored(config)
         _add_recipe(result, {name: stored[name] for name in OF_THE_RECIPE}, info)
     return result
+
+
+def with_evaluations(results: list[Result]) -> list[Result]:
+    """The same trials, with the scores and curves of their evaluations. A table stays as it is."""
+    for result in results:
+        if result.curve is None:
+            continue
+        final = result.folder and folder.read_info(result.folder).get("eval_mean_reward")
+        result.curve, result.score = None, math.nan
+        if result.folder and (file := result.folder / "evaluations.csv").exists():
+            columns = tables.read_numbers(file, ["global_step", "mean_reward"])
+            if len((curve := Curve.of_means(*columns.values(), seconds=None)).steps):  # type: ignore[misc]
+                result.curve, result.score = curve, float(curve.scores[-1])
+        result.score = float(final) if isinstance(final, int | float) else result.score
+        if math.isnan(result.score) and result.status == "done":
+            raise FileError(
+                f"{result.name} has no evaluation. Use --scores training; or train with "
+                "eval_episodes, and eval_every for curves."
+            )
+    return results
 
 
 def _add_recipe(result: Result, settings: dict[str, Any], info: dict[str, Any]) -> None:

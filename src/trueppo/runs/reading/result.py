@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -74,6 +75,7 @@ class Result:
     history: History | None = None  # where there is a curve
     recipe: dict[str, Any] = dataclasses.field(default_factory=dict)  # as far as the files say
     notes: list[str] = dataclasses.field(default_factory=list)  # what had to be assumed
+    folder: Path | None = None  # of one of our own runs
     is_own_code: bool = False  # and so no Atari game, whatever it is called
 
     def __post_init__(self) -> None:

@@ -18,6 +18,9 @@ class Sink:
     def load_state_dict(self, state: State) -> None:
         """Given the entries of all sinks."""
 
+    def close(self, status: str) -> None:
+        """The run has stopped, as done, paused or failed."""
+
 
 def passes(every: int | None, before: int, after: int) -> bool:
     """Whether a multiple of `every` lies in the steps from `before` to `after`."""

@@ -4,12 +4,14 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from trueppo.envs.source import resolve
 from trueppo.runs import folder
 from trueppo.runs.sinks import Sink, is_due
-from trueppo.runs.sinks.events import Events
+from trueppo.runs.sinks.events import Scalars
 from trueppo.runs.sinks.tables import CsvLog, with_info
 from trueppo.system.storage import State
-from trueppo.training.evaluation import Evaluation
+from trueppo.training.agent import Agent
+from trueppo.training.evaluation import Evaluation, opened
 from trueppo.training.progress import Iteration
 
 _COLUMNS = ("global_step", "mean_reward", "std_reward", "mean_length")
@@ -17,11 +19,12 @@ _COLUMNS = ("global_step", "mean_reward", "std_reward", "mean_length")
 
 class Evaluations(Sink):
     def __init__(
-        self, agent: Any, play: Callable[..., Evaluation], path: Path | None, events: Events | None
+        self, agent: Any, play: Callable[..., Evaluation], path: Path | None, curves: list[Scalars]
     ) -> None:
         """`play` is `evaluate_agent`, or the like for the agents of a game."""
-        self._agent, self._play, self._path, self._events = agent, play, path, events
+        self._agent, self._play, self._path, self._curves = agent, play, path, curves
         self._table = CsvLog(path, "evaluations", _COLUMNS)
+        self._env = agent.config.eval_env and resolve(agent.config.eval_env)
         self._best: float | None = None
         self.latest: Evaluation | None = None
 
@@ -29,9 +32,15 @@ class Evaluations(Sink):
         config = self._agent.config
         options = {"deterministic": config.eval_deterministic, "env_kwargs": config.eval_env_kwargs}
         self.latest = self._play(
-            self._agent, config.eval_episodes, env=None, seed=config.seed, **options
+            self._agent, config.eval_episodes, env=self._env, seed=config.seed, **options
         )
         return self.latest
+
+    def try_out(self) -> None:
+        """Find a misfit of `eval_env` now, and not when the run has trained for hours."""
+        if self._env is not None and isinstance(self._agent, Agent):
+            with opened(self._agent, 1, self._env, True, 0, self._agent.config.eval_env_kwargs):
+                pass
 
     def hear(self, iteration: Iteration) -> None:
         if not is_due(self._agent.config.eval_every, iteration):
@@ -40,8 +49,8 @@ class Evaluations(Sink):
         cells = (step, result.mean, result.std, sum(result.lengths) / len(result.lengths))
         row = dict(zip(_COLUMNS, cells, strict=True))
         self._table.append([with_info(row, result.info)])
-        if self._events is not None:
-            self._events.scalars(step, {f"eval/{name}": row[name] for name in _COLUMNS[1:]})
+        for curves in self._curves:
+            curves.scalars(step, {f"eval/{name}": row[name] for name in _COLUMNS[1:]})
         if self._best is None or result.mean > self._best:
             self._best = result.mean
             if self._path is not None:

@@ -26,13 +26,13 @@ _AUTOMATIC_POINTS = 1000
 _AUTOMATIC_SPACING = 4096  # steps; a cheaper iteration would be slowed by its own point
 
 
-class Events(Sink):
+class Scalars(Sink):
+    """Whatever takes a run's numbers as curves. It gets them every `log_every` steps."""
+
     hears_after_body = True
 
-    def __init__(self, folder: Path, config: Config, learners: Mapping[str, Learner]) -> None:
-        """`learners` are named by the prefix of their columns."""
-        self._path, self._config, self._learners = folder / _NAME, config, learners
-        spacing = min(_AUTOMATIC_SPACING, config.steps // 100)
+    def __init__(self, config: Config) -> None:
+        spacing, self._config = min(_AUTOMATIC_SPACING, config.steps // 100), config
         self._log_every = config.log_every or max(1, spacing, config.steps // _AUTOMATIC_POINTS)
 
     def hear(self, iteration: Iteration) -> None:
@@ -41,6 +41,20 @@ class Events(Sink):
             episodes = list(iteration.episodes) if endings_of(iteration).info else []
             info = {f"info/{k}": mean for k, mean in mean_info(episodes).items()}
             self.scalars(step, {name: row[name] for name in row if name != "global_step"} | info)
+
+    def scalars(self, step: int, values: Mapping[str, float]) -> None:
+        raise NotImplementedError
+
+
+class Events(Scalars):
+    def __init__(self, folder: Path, config: Config, learners: Mapping[str, Learner]) -> None:
+        """`learners` are named by the prefix of their columns."""
+        super().__init__(config)
+        self._path, self._learners = folder / _NAME, learners
+
+    def hear(self, iteration: Iteration) -> None:
+        super().hear(iteration)
+        step, row = iteration.global_step, iteration.metrics
         if is_due(self._config.histograms_every, iteration):
             for (prefix, learner), rollout in zip(
                 self._learners.items(), iteration.rollouts, strict=True
@@ -80,7 +94,7 @@ class Events(Sink):
         return {"events": {"bytes": self._size()}}
 
     def load_state_dict(self, state: State) -> None:
-        if self._size() > state["events"]["bytes"]:
+        if "events" in state and self._size() > state["events"]["bytes"]:
             with storage.writing(self._path), self._path.open("r+b") as file:
                 file.truncate(state["events"]["bytes"])
 

@@ -20,17 +20,16 @@ from trueppo.networks.coding import FieldEncoder, LeafDecoder
 from trueppo.networks.encoders import Tensors
 from trueppo.networks.model import Model
 from trueppo.system import storage
-from trueppo.training.agent import Agent, player_of
 
 MASK_INPUT, STATE_INPUT, STATE_OUTPUT = "action_mask", "state", "next_state"
 
 
-def write_onnx(agent: Agent, path: Path) -> str:
+def write_onnx(model: Model, path: Path) -> str:
     """Returns a line that names the graph's inputs and outputs."""
     if path.suffix == ".safetensors":
-        raise ConfigError(f"{path} is named as an agent file is. Give --onnx a name.onnx.")
+        raise ConfigError(f"{path} is named as an agent file is. Give it a name.onnx.")
     require("onnxscript", "onnx")
-    graph = AgentGraph(player_of(agent).model).eval()
+    graph = AgentGraph(model).eval()
     examples = tuple(map(torch.from_numpy, graph.examples.values()))
     batch = torch.export.Dim("batch", max=2**31 - 1)
     try:

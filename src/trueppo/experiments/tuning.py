@@ -1,0 +1,80 @@
+"""`tune`: from its arguments to a search."""
+
+import contextlib
+import math
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from trueppo.config import Config
+from trueppo.envs.source import EnvLike, resolve
+from trueppo.errors import ConfigError
+from trueppo.experiments import plan, search_space
+from trueppo.experiments.search import FEWEST_CANDIDATES, Search
+from trueppo.system import machine
+from trueppo.training.start import configured, read_start
+
+
+def tune(
+    env: EnvLike,
+    *,
+    minutes: float | None = None,
+    trials: int | None = None,
+    search: Mapping[str, Any] | None = None,
+    jobs: int | None = None,
+    ray: str | None = None,
+    out: str | os.PathLike[str] | None = None,
+    preset: str | None = None,
+    init_from: Any = None,
+    **settings: Any,
+) -> dict[str, Any]:
+    """Look for better settings, and test them on new seeds. Returns what `tune --json` prints.
+
+    The budget is `minutes` (30) or so many `trials`. `search` maps a setting, or `env.<argument>`,
+    to a pair (low, high) or a list of values. The same call again goes on where it was.
+    """
+    searching = prepare(env, minutes, trials, search, jobs, out, preset, init_from, settings)
+    with contextlib.closing(searching.run(ray)) as ticks:
+        for _ in ticks:
+            pass
+    result: dict[str, Any] = searching.state["result"]
+    return result
+
+
+def prepare(
+    env: EnvLike,
+    minutes: float | None,
+    trials: int | None,
+    search: Mapping[str, Any] | None,
+    jobs: int | None,
+    out: str | os.PathLike[str] | None,
+    preset: str | None,
+    init_from: Any,
+    settings: Mapping[str, Any],
+) -> Search:
+    if minutes is not None and trials is not None:
+        raise ConfigError("minutes and trials are both given. Keep one of them.")
+    if minutes is not None and not 0 < minutes < math.inf:
+        raise ConfigError(f"minutes is {minutes}, but must be above 0.")
+    if trials is not None and not FEWEST_CANDIDATES <= trials <= 10_000:
+        raise ConfigError(f"trials is {trials}. Give from {FEWEST_CANDIDATES} to 10,000.")
+    if jobs is not None and jobs < 1:
+        raise ConfigError(f"jobs is {jobs}, but must be 1 or more.")
+    if (source := resolve(env)).vector is not None:
+        raise ConfigError("Trials cannot share one vector environment. Hand in a factory.")
+    source, start = plan.knowing_games(source, settings), read_start(init_from)
+    baseline = configured(source, preset, settings, start)
+    if baseline.stop_at is not None:
+        raise ConfigError("A search compares whole runs. Leave out stop_at, and lower steps.")
+    baseline = baseline.replace(seed=1 if baseline.seed is None else baseline.seed)
+    recipe = Config.from_preset(preset or source.preset)
+    space = (
+        search_space.parsed(search) if search else search_space.around(recipe, source.players > 1)
+    )
+    path = Path(out or Path("tuning", source.short_name)).expanduser()
+    if path.is_file():
+        raise ConfigError(f"{path} is a file. Give --out a new folder.")
+    threads = baseline.threads if isinstance(baseline.threads, int) else 1
+    jobs, minutes = jobs or max(1, machine.cores() // threads), None if trials else minutes or 30
+    return Search(path, source, baseline, recipe, space, start, minutes, trials, jobs)
