@@ -16,11 +16,11 @@ from benchmarks import results
 
 COLLECTOR, ALGORITHM, FORMULAS = "training.collector", "ppo.algorithm", "maths.formulas"
 BATCH, ENGINE = "envs.vector.batch", "engines.torch.engine"
-NOISE = "        room.noise[:], "
+NOISE = "        room.noise[:] = "
 MISTAKES = {  # the module, the right text, and the wrong one
     "1 broadcast": (FORMULAS, '    check_shapes("B", values=values, old_values=old_values, targets=targets)\n', ""),
     "2 stale first observation": (COLLECTOR, NOISE, '        self.envs.latest.obs["vector"][:] = room.obs["vector"][0]\n' + NOISE),
-    "3 reward a step off": (COLLECTOR, 'outcomes["rewards"].copy()', 'np.roll(outcomes["rewards"], 1, 0)'),
+    "3 reward a step off": ("envs.tape", 'outcomes["rewards"].copy()', 'np.roll(outcomes["rewards"], 1, 0)'),
     "4 time limit as death": (ALGORITHM, "if spec.bootstrap_time_limit", "if False"),
     "4 time limit from the next episode": (COLLECTOR, "step.final_obs", "step.obs"),
     "5 last step from the wrong state": (COLLECTOR, "tail(step.obs,", "tail(obs,"),

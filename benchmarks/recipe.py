@@ -25,29 +25,28 @@ import trueppo
 from benchmarks import replicate, results
 from trueppo.system import usercode
 
-FOLDER, SEEDS, TUNING_SEEDS = Path("trials/recipe"), (1, 2, 3), (101, 102, 103)
+FOLDER, SEEDS = Path("trials/recipe"), (1, 2, 3)
 INVENTORY = Path(__file__).parents[1] / "examples/inventory.py"
 # PPO's published means, and then those of SAC or D4PG. Sources are in docs/default-recipe.md.
 MUJOCO = {"Humanoid": (787, 5488), "Ant": (3258, 5850), "Walker2d": (3589, 5007)}
 MUJOCO |= {"Hopper": (2609, 3542), "HalfCheetah": (5784, 12139)}
 CONTROL = {"walker-run": (31, 611), "finger-spin": (17, 823), "reacher-hard": (257, 942)}
 CONTROL |= {"ball_in_cup-catch": (635, 967), "pendulum-swingup": (1, 756)}
-TUNING = {"Ant-v4": 1e6, "Walker2d-v4": 1e6, "HalfCheetah-v4": 1e6, "inventory": 1e6}
-TUNING |= {f"dm_control/{t}-v0": 2e5 for t in ("cheetah-run", "cartpole-swingup", "reacher-easy")}
-TUNING |= {"Pendulum-v1": 3e5}
-PEER_SECONDS = {"HalfCheetah-v4": 120, "Pendulum-v1": 30}
-SHORT = {"HalfCheetah-v4": 100_000, "inventory": 100_000, "Pendulum-v1": 50_000}
+TUNING = {"Ant-v4": 1.5e5, "Walker2d-v4": 2e5, "HalfCheetah-v4": 1e6, "inventory": 1e6}
+TUNING |= {f"dm_control/{t}-v0": 1e5 for t in ("cheetah-run", "cartpole-swingup", "reacher-easy")}
+TUNING |= {"Pendulum-v1": 1e5}
+PEER_SECONDS = {"HalfCheetah-v4": 60, "Pendulum-v1": 15}
+SHORT = {"inventory": 6e4, "Pendulum-v1": 4e4, "Ant-v4": 1.5e5}
+ON_ANT = ("nothing", "Muon", "steering by the KL")  # these are meant for many actions
 WITHOUT = {
     "nothing": {},
-    "Muon": {"optimizer": "adam", "learning_rate": 1e-3},
+    "Muon": {"optimizer": "adam"},
     "layer normalisation": {"layer_norm": False},
     "wide ReLU networks": {"hidden_sizes": [64, 64], "activation": "tanh"},
     "steering by the KL": {"kl_goal": None},
     "a narrow first Gaussian": {"log_std_init": 0.0},
     "a quicker std": {"std_ratio": 1},
-    "recomputed advantages": {"recompute_advantages": False},
     "a low gae_lambda": {"gae_lambda": 0.95},
-    "clipping each network apart": {"grad_norm_of": "both_networks"},
     "a reward scale that forgets": {"reward_window": 1},
     "counts on a log scale": {"count_scale": "linear"},
 }
@@ -126,8 +125,8 @@ def final(jobs: list[Job], window: int | None = None) -> list[float]:
     return [float(f"{curve(job, window)[1][-1]:.4g}") for job in jobs]
 
 
-def seeds(*arguments, among=SEEDS, **options) -> list[Job]:
-    return [Job(arguments[0], seed, *arguments[1:], **options) for seed in among]
+def seeds(task: str, *arguments, **options) -> list[Job]:
+    return [Job(task, seed, *arguments, **options) for seed in SEEDS]
 
 
 # Each part yields its runs, and when they have been made, its figures.
@@ -223,10 +222,10 @@ def peers():
 
 def ingredients():
     jobs = {
-        (name, task): seeds(task, steps, changes=json.dumps(changes), among=TUNING_SEEDS)
+        (name, task): seeds(task, steps, changes=json.dumps(changes))
         for name, changes in WITHOUT.items()
         for task, steps in SHORT.items()
-        if task == "inventory" or "count_scale" not in changes
+        if {"Ant-v4": name in ON_ANT, "Pendulum-v1": "count_scale" not in changes}.get(task, True)
     }
     yield jobs.values()
     yield {f"without {name}, {task}": final(runs, 16) for (name, task), runs in jobs.items()}

@@ -13,11 +13,12 @@ INTRODUCTION = """# Settings
 
 A setting has one name: `gae_lambda` in Python and TOML, `--gae-lambda` on the command line.
 Later wins: the preset, then `--config FILE`, then options. `off` (`None` in Python) turns an
-optional setting off. Counts may be written as `10M` or `1e7`. A config file is TOML of at most
-1 MB, and may also name `env` and `preset`.
+optional setting off. Counts may be written as `10M` or `1e7`. A config file is TOML or YAML of
+at most 1 MB, and may also name `env` and `preset`. It may be [an RL Zoo entry](coming-from.md).
 
-Without `--preset` the environment picks one: `atari` for a game, `mujoco` for Gymnasium's MuJoCo
-tasks, `classic` for its classic control tasks and LunarLander, and `default` for any other.
+Without `--preset` the environment picks one: `atari` for an Atari game, `mujoco` for Gymnasium's
+MuJoCo tasks, `classic` for its classic control tasks and LunarLander, `games` for several players,
+and [`default`](default-recipe.md) for any other.
 `trueppo presets` lists them all, and `trueppo presets NAME` prints one with its source.
 
 The loss is `policy + value_coef * 0.5 * squared_error - entropy_coef * entropy`. A run has

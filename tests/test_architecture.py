@@ -31,7 +31,7 @@ def traced(function):
 
 def test_an_iteration_is_read_in_the_six_files_that_the_page_lists():
     with trueppo.Run(
-        "CartPole-v1", trueppo.Config.from_preset("default", engine="torch", **SHORT)
+        "CartPole-v1", trueppo.Config.from_preset("default-2026", engine="torch", **SHORT)
     ) as run:
         next(run)
         calls = traced(run._trainer.step)

@@ -40,6 +40,8 @@ CHOICES = {
     "advantage_std": st.sampled_from(["biased", "unbiased"]),
     "adam_style": st.sampled_from(["pytorch", "tensorflow"]),
     "log_std_init": st.floats(-1, 1),
+    "grad_norm_of": st.sampled_from(["both_networks", "each_network"]),
+    "std_ratio": st.sampled_from([1, 3]),
 }
 CRITICS = [{"shared_encoder": True}, {}, {"critic_only_keys": "b"}, {"value_learning_rate": 1}]
 
@@ -109,8 +111,14 @@ def test_the_compiled_engine_matches_autograd(
         assert optimizers[0].steps == optimizers[1].steps
         if not our_stop:
             gradient, clipped = (optimizer.gradient[span].numpy() for optimizer in optimizers)
-            scale = min(1, (config.max_grad_norm or np.inf) / (np.linalg.norm(gradient) + 1e-6))
-            np.testing.assert_allclose(gradient * scale, clipped, atol=2e-5, rtol=2e-4)
+            is_apart = (
+                config.grad_norm_of == "each_network"
+                and half == "both"
+                and "shared_encoder" not in critic
+            )
+            for part in np.split(gradient, [model.network.split] * is_apart):
+                part *= min(1, (config.max_grad_norm or np.inf) / (np.linalg.norm(part) + 1e-6))
+            np.testing.assert_allclose(gradient, clipped, atol=2e-5, rtol=2e-4)
 
 
 @numba.njit

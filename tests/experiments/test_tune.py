@@ -53,7 +53,8 @@ def test_a_killed_search_goes_on_and_its_winner_repeats_from_best_toml(tmp_path,
     assert search["history"][0]["settings"] == {}
     for row in search["history"][1:]:
         assert (row["status"] == "failed") == (row["settings"]["env.bonus"] > 9)
-    assert "stopped early" in (tmp_path / "page.html").read_text()
+    assert sum(row["status"] == "failed" for row in search["history"]) < 6
+    assert "Which settings mattered" in (tmp_path / "page.html").read_text()
 
     again = ["train", BANDIT, "--config", str(out / "best.toml"), "--seed=1003"]
     assert main([*again, "--out", str(tmp_path / "again")]) == 0

@@ -40,7 +40,7 @@ FEWEST_CANDIDATES, _LEADERS, _FEWEST_PAIRS = 4, 3, 4
 _ROUNDS, _PAIRS = 2, 10  # of the race and of the confirmation, where no clock decides
 _ENDS = {"search": 0.5, "race": 0.66, "confirm": 1.0}  # as shares of the minutes
 _FEWEST_RUNS = 24  # that those shares must hold: the last has to fit the fewest pairs
-_FRESH_SEEDS, _RUNG, _PROBE = 1000, 1 / 3, 0.02
+_FRESH_SEEDS, _RUNG, _PROBE_ITERATIONS = 1000, 1 / 3, 4
 
 
 @dataclasses.dataclass
@@ -54,6 +54,7 @@ class Search:
     minutes: float | None
     most_candidates: int | None
     jobs: int
+    state: dict[str, Any] = dataclasses.field(init=False)  # as in search.json
 
     def __post_init__(self) -> None:
         self._optuna, self._running = require("optuna", "tune"), set[str]()
@@ -64,9 +65,12 @@ class Search:
             repr(self.space),
         ]
         made_of += [self.source.name, self.start and self.start.checksum]
-        fresh = {"format_version": storage.FORMAT_VERSION, "checksum": fingerprint(made_of)}
+        fresh: dict[str, Any] = {
+            "format_version": storage.FORMAT_VERSION,
+            "checksum": fingerprint(made_of),
+        }
         first = fresh | {"stage": "probe", "spent_s": 0.0}
-        self.state: dict[str, Any] = folder.read_search(self.path) or first
+        self.state = folder.read_search(self.path) or first
         if self.state.get("checksum") != fresh["checksum"]:
             raise ConfigError(
                 f"{self.path} holds a search with other settings. Give another --out."
@@ -141,7 +145,9 @@ class Search:
     def _trial(self, name: str, values: Mapping[str, Any], seed: int, share: float = 1) -> Trial:
         config = search_space.applied(self.baseline, values)
         stop_at = (
-            None if share == 1 else max(3 * config.batch_size, math.ceil(share * config.steps))
+            None
+            if share == 1
+            else max(_PROBE_ITERATIONS * config.batch_size, math.ceil(share * config.steps))
         )
         config = config.replace(seed=(self.baseline.seed or 0) + seed, stop_at=stop_at)
         return Trial(f"{name}/{self.source.short_name}/{seed + 1}", self.source, config, self.start)
@@ -171,7 +177,7 @@ class Search:
     def _probe(self) -> Iterator[Trial]:
         """The baseline's first steps show how long a run takes."""
         self.state.setdefault("candidates", {"0": {}})
-        if self._outcome(trial := self._candidate(0, share=_PROBE)) is None:
+        if self._outcome(trial := self._candidate(0, share=0)) is None:
             yield trial
 
     def _end_probe(self) -> None:
@@ -207,7 +213,7 @@ class Search:
         try:
             early, whole = self._candidate(number, share=_RUNG), self._candidate(number)
         except ConfigError:  # these values do not go together
-            self._study.tell(number, state=states.FAIL)
+            self._fail(asked)
             return
         if whole.name in self._running:
             return
@@ -226,7 +232,12 @@ class Search:
             self._study.tell(number, score)
             self.best_score = self._study.best_value
         else:
-            self._study.tell(number, state=states.FAIL)
+            self._fail(asked)
+
+    def _fail(self, asked: Any) -> None:
+        """Optuna learns nothing from a failed trial, and would propose its like again."""
+        asked.set_user_attr("failed", True)
+        self._study.tell(asked.number, state=self._optuna.trial.TrialState.PRUNED)
 
     def _propose(self, asked: Any) -> dict[str, Any]:
         """The second candidate is the preset, if the user's settings differ from it."""

@@ -55,8 +55,8 @@ def history(study: Any, candidates: Mapping[str, Any]) -> list[dict[str, Any]]:
     return [
         {
             "candidate": trial.number,
-            "status": words.get(trial.state.name, "failed"),
-            "score": trial.value,
+            "status": "failed" if trial.user_attrs else words[trial.state.name],
+            "score": trial.value if trial.state.name == "COMPLETE" else None,
             "settings": candidates.get(str(trial.number), {}),
         }
         for trial in study.trials

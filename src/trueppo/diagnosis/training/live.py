@@ -51,7 +51,7 @@ class LiveChecks(Sink):
         )
         self._table, self._warned = CsvLog(path, "vitals", history.VITALS), list[str]()
         self._spacing = math.ceil(max(_LEAST_SPACING, config.steps / _LOOKS) / config.batch_size)
-        from_scratch = not info.get("init_from")
+        from_scratch = not info.get("init_from") and config.imitate is None
         self._remember(
             History(str(info.get("env")), {}, {}, {}, config, info["precision"], from_scratch)
         )

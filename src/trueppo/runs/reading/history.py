@@ -201,7 +201,7 @@ def of_run(path: Path, info: dict[str, Any], progress: Columns) -> History:
         logs.get("vitals", {}),
         config,
         precision=str(info.get("precision")),
-        from_scratch=not info.get("init_from"),
+        from_scratch=not (info.get("init_from") or config.imitate),
         error=said[-1] if info.get("status") == "failed" else None,
     )
     return by_policy(whole, info)

@@ -1,0 +1,143 @@
+"""The ingredients of preset default, each against a calculation or another library."""
+
+import math
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+import onnxruntime
+import pytest
+import torch
+
+import trueppo
+from tests.probes import Anything
+from tests.support import weights
+from trueppo import Config, Run
+from trueppo.cli import main
+from trueppo.engines import muon
+
+SHORT = {"num_envs": 4, "rollout_steps": 32, "steps": 384, "seed": 1, "eval_episodes": 0}
+SEEN = gym.spaces.Box(0, 5, (3,))
+
+
+@pytest.mark.parametrize("shape", [(12, 12), (40, 7), (5, 33)])
+def test_muon_takes_the_steps_of_pytorchs_own(shape):
+    random, ours = torch.Generator().manual_seed(0), torch.zeros(shape)
+    theirs, momentum = torch.nn.Parameter(ours.clone()), ours.clone()
+    peer = torch.optim.Muon([theirs], lr=0.1, weight_decay=0, momentum=0.9)
+    for _ in range(3):
+        theirs.grad = torch.randn(shape, generator=random)
+        muon.step(ours, theirs.grad.clone(), momentum, 0.1)
+        peer.step()
+    assert (ours - theirs).norm() < 0.03 * ours.norm()  # PyTorch's works in bf16
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"hidden_sizes": (40, 33, 70)},
+        {"hidden_sizes": (9, 5), "shared_encoder": True},
+        {"hidden_sizes": (8, 8), "value_learning_rate": 1e-3, "grad_norm_of": "each_network"},
+    ],
+)
+def test_both_engines_train_the_same_network_with_it(settings):
+    options = SHORT | settings | {"kl_goal": 1e-6, "adam_epsilon": 1e-3, "epochs": 2}
+    options |= {"activation": "tanh"}  # a ReLU at its kink would turn rounding into a gradient
+    with Run("Pendulum-v1", Config.from_preset("default", **options)) as run:
+        first = weights(run)
+    compiled, by_torch = (
+        weights(trueppo.train("Pendulum-v1", preset="default", engine=engine, **options))
+        for engine in ("compiled", "torch")
+    )
+    assert np.linalg.norm(compiled - by_torch) < 0.002 * np.linalg.norm(compiled - first)
+
+
+def test_muon_leaves_the_first_and_last_layers_to_adam():
+    observed = gym.spaces.Dict(image=gym.spaces.Box(0, 9, (9, 9, 2), np.uint8), more=SEEN)
+    with Run(
+        Anything(observed), Config(optimizer="muon", shared_encoder=True, hidden_sizes=(5, 6))
+    ) as run:
+        shapes = [tuple(shape) for _, *shape in run._trainer.learners[0].optimizer.matrices]
+    # The second convolution, the dense layer after it, the MLP's second, and the one that joins.
+    assert shapes == [(32, 16 * 3 * 3), (128, 32 * 6 * 6), (6, 5), (128, 128 + 6)]
+
+
+@pytest.mark.parametrize("engine", ["compiled", "torch"])
+def test_steering_slows_the_policy_alone_until_its_kl_is_the_goal(engine):
+    options = SHORT | {"steps": 128 * 60, "lr_schedule": "constant", "hidden_sizes": (16, 16)}
+    with Run(
+        "Pendulum-v1", Config.from_preset("default", kl_goal=1e-4, engine=engine, **options)
+    ) as run:
+        log = [dict(iteration.metrics) for iteration in run]
+    assert [row["learning_rate"] for row in log[:3]] == pytest.approx(
+        [1e-3, 1e-3 / 1.1, 1e-3 / 1.21]
+    )
+    assert 3e-5 < np.median([row["approx_kl"] for row in log[30:]]) < 3e-4 < log[0]["approx_kl"]
+    assert run._trainer.learners[0].optimizer.paces["value"] == 1
+
+
+@pytest.mark.parametrize(("actions", "std"), [(1, 0.85), (4, 0.425), (17, 0.3)])
+def test_the_first_gaussian_is_narrower_for_more_actions(actions, std):
+    env = Anything(SEEN, gym.spaces.Box(-1, 1, (actions,)))
+    with Run(env, Config.from_preset("default", learning_rate=0, **SHORT)) as run:
+        assert next(run).metrics["action_std"] == pytest.approx(std)
+
+
+@pytest.mark.parametrize(
+    ("low", "high", "at_each_quarter"),
+    [
+        (0, 9999, [0, 9, 99, 999, 9999]),
+        (-99, 99, [-99, -9, 0, 9, 99]),
+        (0, np.inf, [0, 2, 9, 31, 100]),  # the fourth root of 101 is 3.17
+    ],
+)
+def test_counts_lie_on_a_log_scale_in_training_and_in_onnx(low, high, at_each_quarter, tmp_path):
+    env = Anything(SEEN, gym.spaces.Box(low, high, (5,), np.int64))
+    agent = trueppo.train(env, learning_rate=0, **SHORT).agent
+    head, obs = agent._model.network.policy.linear, np.ones((1, 3), np.float32)
+    head.weight.data[:], head.bias.data[:] = 0, torch.linspace(-1, 1, 5)
+    assert agent.act(obs, deterministic=True).tolist() == [at_each_quarter]
+    flat = agent._model.actions.encode(np.array(at_each_quarter), 1)["continuous"]
+    np.testing.assert_allclose(flat[0], np.linspace(-1, 1, 5), atol=0.03)
+    if low < 0:
+        agent.export_onnx(tmp_path / "agent.onnx")
+        (action,) = onnxruntime.InferenceSession(tmp_path / "agent.onnx").run(None, {"obs": obs})
+        assert action.tolist() == [at_each_quarter]
+
+
+@pytest.mark.parametrize("window", [1, 0.2])
+def test_the_reward_scale_forgets_the_first_policys_returns(window):
+    def only_at_first(rollout):
+        calls.append(None)
+        return np.resize([1.0, -1], rollout.valid.shape) * (len(calls) == 1)
+
+    calls = []
+    options = SHORT | {"steps": 128 * 16, "gamma": 0, "shape_rewards": only_at_first}
+    run = trueppo.train("CartPole-v1", preset="default", reward_window=window, **options)
+    # Rollout k + 1 joins k * window earlier ones, and so leaves them k w / (k w + 1) of the weight.
+    weight = math.prod(k * window / (k * window + 1) for k in range(1, 16))
+    assert run.agent._model.reward_normalizer.scale**2 == pytest.approx(weight)
+
+
+def test_an_agent_of_the_old_recipe_goes_on_under_the_new_one():
+    env = Anything(SEEN, gym.spaces.Box(0, 500, (2,), np.int64))
+    old = trueppo.train(env, preset="default-2026", **SHORT).agent
+    with Run(env, init_from=old) as run:
+        assert (run.config.optimizer, run.config.hidden_sizes) == ("muon", (64, 64))
+        obs = np.float32([[1, 2, 3], [4, 0, 1]])
+        np.testing.assert_array_equal(run.agent.act(obs, True), old.act(obs, True))
+        assert next(run).metrics["first_ratio_error"] < 1e-5
+
+
+def test_mujoco_ids_keep_their_preset_and_name_the_better_one(tmp_path, capsys):
+    words = ["--steps=1", "--rollout-steps=64", "--eval-episodes=0", "--out", str(tmp_path)]
+    assert main(["train", "HalfCheetah-v5", *words]) == 0
+    assert "--preset default scores higher" in capsys.readouterr().err
+    assert 'optimizer = "adam"' in Path(tmp_path, "config.toml").read_text()
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_dm_control_id_trains_as_it_is_and_resumes_exactly(tmp_path, caplog):
+    options = SHORT | {"num_envs": 2, "workers": 0, "stop_at": 100}
+    trueppo.train("dm_control/reacher-easy-v0", out=tmp_path, **options)
+    assert trueppo.resume(tmp_path).global_step == 384 and "not exact" not in caplog.text
