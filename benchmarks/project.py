@@ -1,6 +1,6 @@
 """Imitation, and training for longer, on the inventory example with seeds 1 to 3.
 
-    python -m benchmarks.project
+python -m benchmarks.project
 """
 
 import statistics

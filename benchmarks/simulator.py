@@ -4,7 +4,7 @@
 
 mjlab pins an older MuJoCo, so install it with trueppo in an environment of its own. rsl_rl trains
 with mjlab's own recipe for the task. Each side's final policy then plays whole episodes with its
-likeliest actions, in the same simulator, from the same seed.
+likeliest actions, in the same simulator, from the same seed. On a CPU, seconds are the core's.
 """
 
 import argparse
@@ -22,7 +22,7 @@ from mjlab.tasks.registry import load_env_cfg, load_rl_cfg
 import trueppo
 from benchmarks import results
 
-TASK, SEEDS, COPIES, ITERATIONS, EPISODE_S = "Mjlab-Cartpole-Swingup", (1, 2, 3), 128, 50, 10.0
+TASK, SEEDS, COPIES, ITERATIONS, EPISODE_S = "Mjlab-Cartpole-Swingup", (1, 2, 3), 128, 40, 10.0
 RECIPE = load_rl_cfg(TASK)
 STEPS = ITERATIONS * COPIES * RECIPE.num_steps_per_env
 
@@ -64,12 +64,13 @@ if __name__ == "__main__":
     with contextlib.redirect_stdout(io.StringIO()):
         simulator = ManagerBasedRlEnv(settings, parser.parse_args().device)
         trueppo.train(simulator, steps=1, eval_episodes=0)  # both compile their kernels
+        clock = time.process_time if simulator.device == "cpu" else time.perf_counter
         for seed in SEEDS:
             for name, train in {"default": ours, "robotics": robotics, "rsl_rl": rsl_rl}.items():
                 simulator.seed(seed)
-                started = time.perf_counter()
+                started = clock()
                 policy = train(simulator, seed)
-                seconds = time.perf_counter() - started
+                seconds = clock() - started
                 with torch.no_grad():
                     row = figures.setdefault(name, {"scores": [], "seconds": []})
                     row["scores"].append(round(score(policy, simulator), 3))

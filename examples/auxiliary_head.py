@@ -8,6 +8,8 @@ from torch import nn
 
 import trueppo
 
+FEATURES = 64
+
 
 class TellsHeight(gym.Wrapper):
     def __init__(self):
@@ -21,7 +23,7 @@ class TellsHeight(gym.Wrapper):
 class HeightHead(nn.Module):
     def __init__(self):
         super().__init__()
-        self.linear = nn.Linear(64, 1)
+        self.linear = nn.Linear(FEATURES, 1)
 
     def forward(self, minibatch, outputs):
         height = self.linear(outputs.features).squeeze(1)
@@ -30,6 +32,7 @@ class HeightHead(nn.Module):
 
 ENV = TellsHeight
 SETTINGS = {"extra_loss": HeightHead, "rollout_info_keys": ["height"], "steps": 16_000}
+SETTINGS["hidden_sizes"] = (FEATURES, FEATURES)
 
 if __name__ == "__main__":
     with trueppo.Run(ENV, trueppo.Config.from_preset("default", seed=1, **SETTINGS)) as run:

@@ -38,7 +38,7 @@ def write(path, content):
 def test_files_saved_again_give_the_same_report(way, tmp_path):
     write(tmp_path / "mine/PongNoFrameskip-v4/1/progress.csv", SAVED_AGAIN[way](PROGRESS))
     write(tmp_path / "table.csv", SAVED_AGAIN[way](TABLE))
-    summary = trueppo.report(tmp_path)
+    summary = trueppo.report(tmp_path, intervals="bootstrap")
     mine, ppo = summary["methods"].values()
     assert (mine["scores"], mine["steps"]) == ({"Pong": [14.6]}, {"Pong": 2000})
     assert ppo["mean"] == pytest.approx({"value": 0.75, "low": 0.5, "high": 1})

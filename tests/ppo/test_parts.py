@@ -23,7 +23,7 @@ HERE = "tests.ppo.test_parts"
 
 def our_gae(rollout):
     names = ("rewards", "values", "next_values", "terminated", "truncated")
-    advantages = maths.gae(**{k: getattr(rollout, k) for k in names}, gamma=0.99, gae_lambda=0.95)
+    advantages = maths.gae(**{k: getattr(rollout, k) for k in names}, gamma=0.99, gae_lambda=0.8)
     return advantages, advantages + rollout.values
 
 
@@ -58,6 +58,7 @@ def test_a_part_that_restates_our_stage_gives_our_agent(part, engine, tmp_path):
 @pytest.mark.parametrize("critic", [{}, {"value_learning_rate": 3e-3}])
 def test_pytorchs_adam_as_a_part_follows_the_rates_and_the_schedule(engine, critic):
     settings = SHORT | critic | {"engine": engine, "adam_epsilon": 1e-8, "max_grad_norm": 0.01}
+    settings |= {"preset": "default-2026"}
     theirs = trueppo.train(Anything, optimizer=torch.optim.Adam, **settings)
     np.testing.assert_allclose(
         weights(theirs), weights(trueppo.train(Anything, **settings)), atol=2e-5

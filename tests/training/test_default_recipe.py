@@ -60,6 +60,8 @@ def test_muon_leaves_the_first_and_last_layers_to_adam():
         shapes = [tuple(shape) for _, *shape in run._trainer.learners[0].optimizer.matrices]
     # The second convolution, the dense layer after it, the MLP's second, and the one that joins.
     assert shapes == [(32, 16 * 3 * 3), (128, 32 * 6 * 6), (6, 5), (128, 128 + 6)]
+    with Run(Anything, Config(optimizer="muon", hidden_sizes=(8, 512, 512))) as run:
+        assert {tuple(m[1:]) for m in run._trainer.learners[0].optimizer.matrices} == {(512, 8)}
 
 
 @pytest.mark.parametrize("engine", ["compiled", "torch"])

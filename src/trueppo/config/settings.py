@@ -301,6 +301,9 @@ class Config:
             raise ConfigError(
                 f"A rollout has {self.batch_size} steps. Schedule no larger minibatch_size."
             )
+        for name in ("eval_env", "imitate"):
+            if isinstance(given := getattr(self, name), int | float | list | tuple):
+                raise ConfigError(f"{name} is {given!r:.60}. {SETTINGS[name].metadata['help']}")
         for tracker in set(self.trackers) - set(TRACKERS):
             raise ConfigError(f"There is no tracker {tracker!r}. {suggest(tracker, TRACKERS)}")
         if self.eval_every is not None and self.eval_episodes == 0:

@@ -10,6 +10,12 @@ from torch import Tensor
 MOMENTUM = 0.9
 NEWTON_SCHULZ, ROUNDS = (3.4445, -4.775, 2.0315), 5
 SMALLEST_NORM = 1e-12
+_MOST_PRODUCTS = 10**8
+
+
+def is_affordable(rows: int, columns: int) -> bool:
+    """A matrix of 512 x 512 would take far longer than its gradient, and is left to Adam."""
+    return rows * columns * min(rows, columns) <= _MOST_PRODUCTS
 
 
 def orthogonalized(matrix: Tensor) -> Tensor:

@@ -62,6 +62,7 @@ class Optimizer:
         self._network, self._flat, self.split = network, network.flat, network.split
         hidden = network.hidden_matrices() if spec.optimizer == "muon" else []
         self.matrices = [(int(p.storage_offset()), len(p), p[0].numel()) for p in hidden]
+        self.matrices = [matrix for matrix in self.matrices if muon.is_affordable(*matrix[1:])]
         self._pairs = list(zip(network.in_flat, self.gradient_views, strict=True))
         self._first_rates = _rates(spec)
         self.own: dict[Half, torch.optim.Optimizer] = {}

@@ -69,7 +69,7 @@ class Search:
             "format_version": storage.FORMAT_VERSION,
             "checksum": fingerprint(made_of),
         }
-        first = fresh | {"stage": "probe", "spent_s": 0.0}
+        first: dict[str, Any] = fresh | {"stage": "probe", "spent_s": 0.0}
         self.state = folder.read_search(self.path) or first
         if self.state.get("checksum") != fresh["checksum"]:
             raise ConfigError(

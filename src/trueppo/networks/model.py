@@ -10,10 +10,10 @@ import torch
 from trueppo.envs.spaces.layouts import Layouts
 from trueppo.envs.spaces.observations import SMALLEST_PHOTOGRAPH, Arrays
 from trueppo.networks.actor_critic import ActorCritic
+from trueppo.networks.arrays import on_host
 from trueppo.networks.layers import NetworkSpec
 from trueppo.networks.normalizers import ObservationNormalizer, RewardNormalizer
 from trueppo.networks.pixels import Pixels
-from trueppo.system.arrays import on_host
 from trueppo.system.storage import State
 
 _MODE_DEPENDENT = ("Dropout", "BatchNorm")

@@ -8,7 +8,7 @@ import numpy as np
 
 from trueppo.envs.spaces.observations import VECTOR, Arrays, ObservationLayout
 from trueppo.errors import ConfigError
-from trueppo.system.arrays import library
+from trueppo.networks.arrays import library
 from trueppo.system.jit import Array, entry, kernel
 
 if TYPE_CHECKING:  # workers normalise too, and have no torch

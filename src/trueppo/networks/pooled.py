@@ -12,8 +12,8 @@ import numpy as np
 
 from trueppo.envs.spaces.observations import VECTOR
 from trueppo.maths.returns import discounted_sums
+from trueppo.networks.arrays import beside, doubles, library, on_host
 from trueppo.networks.normalizers import ObservationNormalizer, merged
-from trueppo.system.arrays import beside, doubles, library, on_host
 
 Pool = Callable[[Any], Any]  # from one process's moments to those of all
 

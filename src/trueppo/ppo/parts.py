@@ -11,10 +11,10 @@ from torch import Tensor, nn
 
 from trueppo.errors import ConfigError, Error, RunError
 from trueppo.networks.actor_critic import Outputs
+from trueppo.networks.arrays import beside
 from trueppo.networks.model import torch_seed
 from trueppo.ppo.rollout import Minibatch, Rollout
 from trueppo.system import storage, usercode
-from trueppo.system.arrays import beside
 from trueppo.system.storage import State
 
 EXTRA_PREFIX = "extra_loss/"  # of an extra loss's own names, among a minibatch's statistics
@@ -39,6 +39,9 @@ class Part:
         except Exception as error:
             if not isinstance(error, Error):
                 error.add_note(f"Raised by your {self.setting}.")
+                if isinstance(outputs := arguments[-1], Outputs) and "shapes" in str(error):
+                    width = outputs.features.shape[1]
+                    error.add_note(f"outputs.features is {width} wide. hidden_sizes sets that.")
             raise
 
     def state_dict(self) -> State:

@@ -11,9 +11,9 @@ from trueppo.envs.contract import Allocate
 from trueppo.envs.spaces.layouts import require_rollout_memory
 from trueppo.envs.spaces.observations import MASK, VECTOR, Arrays
 from trueppo.envs.tape import Steps
+from trueppo.networks.arrays import on_host
 from trueppo.networks.encoders import Tensors
 from trueppo.networks.model import Model
-from trueppo.system.arrays import on_host
 
 Half = Literal["both", "policy", "value"]  # of the network: what one optimiser moves
 Statistics = list[dict[str, float]]  # of each minibatch, with these names and any extra losses

@@ -37,7 +37,7 @@ from trueppo.training.games.matches import evaluate_agents
 from trueppo.training.imitation import imitate
 from trueppo.training.metrics import row_with
 from trueppo.training.progress import Iteration
-from trueppo.training.start import Start, configured, read_start
+from trueppo.training.start import Start, configured, fitted_to, read_start
 from trueppo.training.team import Team
 from trueppo.training.trainer import Trainer
 
@@ -70,7 +70,8 @@ class PlainRun:
                 cure = "Build one with trueppo.Config.from_preset."
                 raise ConfigError(f"config is {config!r:.60}. {cure}")
             source = source.examined(config.env_kwargs if config else {})
-            config = _completed(config or configured(source, None, {}, start), source, team)
+            config = fitted_to(start, config) if config else configured(source, None, {}, start)
+            config = _completed(config, source, team)
             made_of = recipe.describe(source, config)
             self._build(source, config, {})
             if start is not None:

@@ -18,10 +18,10 @@ from trueppo.envs.spaces.layouts import Layouts
 from trueppo.envs.vector.workers import WorkerEnvs
 from trueppo.errors import ConfigError
 from trueppo.networks import pooled
+from trueppo.networks.arrays import beside, on_host
 from trueppo.networks.heads import draw_noise
 from trueppo.networks.model import Model
 from trueppo.ppo.rollout import Rollout
-from trueppo.system.arrays import beside, on_host
 from trueppo.system.storage import State
 from trueppo.training import resident
 from trueppo.training.agent import Agent

@@ -13,13 +13,13 @@ from trueppo.engines.optimizer import Optimizer, OptimizerSpec
 from trueppo.envs.spaces.layouts import Layouts
 from trueppo.envs.spaces.observations import VECTOR, Arrays
 from trueppo.errors import ConfigError, RunError
+from trueppo.networks.arrays import beside, on_host
 from trueppo.networks.layers import NetworkSpec
 from trueppo.networks.model import Model
 from trueppo.ppo.algorithm import Algorithm
 from trueppo.ppo.objective import Objective
 from trueppo.ppo.parts import Part, Parts
 from trueppo.ppo.rollout import Epoch, Rollout, Statistics, Update, UpdateSpec
-from trueppo.system.arrays import beside, on_host
 from trueppo.system.storage import State
 from trueppo.training import steering
 from trueppo.training.choice import build_engine, choose

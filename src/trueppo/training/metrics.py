@@ -11,11 +11,11 @@ from trueppo import maths
 from trueppo.envs.spaces.actions import CONTINUOUS, DISCRETE
 from trueppo.envs.spaces.observations import Arrays
 from trueppo.errors import ConfigError
+from trueppo.networks.arrays import doubles
 from trueppo.networks.model import Model
 from trueppo.ppo.parts import EXTRA_PREFIX
 from trueppo.ppo.rollout import STATISTICS, Rollout, Statistics, Update, UpdateSpec
 from trueppo.system import tables
-from trueppo.system.arrays import doubles
 from trueppo.training.learner import Learner
 
 

@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 
 from trueppo.networks.actor_critic import Outputs
+from trueppo.networks.arrays import beside
 from trueppo.ppo.objective import standardized
 from trueppo.ppo.rollout import Epoch, Minibatch, Rollout, UpdateSpec
-from trueppo.system.arrays import beside
 from trueppo.training.team import Team
 
 

@@ -17,6 +17,7 @@ from trueppo.system.storage import State
 from trueppo.training.team import Team
 
 AGENT_FILE = "agent.safetensors"
+_OF_THE_NETWORK = ("hidden_sizes", "activation", "layer_norm", "count_scale")
 _LARGE_BATCH = 128  # copies, from which `default` takes shorter rollouts, and at least 100
 
 
@@ -62,6 +63,18 @@ def examined(env: EnvLike | EnvSource, settings: Mapping[str, Any]) -> EnvSource
     return resolve(env).examined(checked("env_kwargs", respelt(settings).get("env_kwargs", {})))
 
 
+def fitted_to(start: Start | None, config: Config) -> Config:
+    """Preset `default` has had another network. Left as it is, it takes that of the agent."""
+    if start is None or start.config.layer_norm or not config.layer_norm:
+        return config
+    default = Config.from_preset("default")
+    theirs = {name: getattr(start.config, name) for name in _OF_THE_NETWORK}
+    is_left = (
+        getattr(config, name) in (getattr(default, name), old) for name, old in theirs.items()
+    )
+    return config.replace(**theirs) if all(is_left) else config
+
+
 def configured(
     source: EnvSource, preset: str | None, settings: Mapping[str, Any], start: Start | None = None
 ) -> Config:
@@ -82,6 +95,7 @@ def configured(
         if count >= _LARGE_BATCH and (preset or source.preset) == "default":
             length = checked("rollout_steps", settings.get("rollout_steps", max(16, 8192 // count)))
             inherited |= {"rollout_steps": length, "steps": max(500_000, 100 * count * length)}
+            inherited |= {"num_minibatches": min(max(4, count * length // 2048), 32)}
         if preset == "robotics":  # rsl_rl counts iterations, whatever the batch
             length = checked("rollout_steps", settings.get("rollout_steps", 24))
             inherited |= {"steps": 1500 * count * length}

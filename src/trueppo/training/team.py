@@ -15,8 +15,8 @@ from typing import Any, TypeVar
 import numpy as np
 
 from trueppo.errors import ConfigError, RunError
+from trueppo.networks.arrays import library
 from trueppo.networks.normalizers import merged
-from trueppo.system.arrays import library
 
 Value = TypeVar("Value")
 
