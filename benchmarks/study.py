@@ -78,9 +78,9 @@ def coverage(_, studies: int = 1000) -> dict:
                 for name, statistic in statistics.AGGREGATES.items():
                     ends[name].append(intervals.estimate(statistic, x))
                 ends["improvement"].append(intervals.estimate(statistics.improvement, x, y))
-                if envs == 1:  # the band of a curve, and a cell of the table of scores
-                    truths["band"], margin = truths["mean"], intervals.t_margin(x[0])
-                    ends["band"].append({"low": x[0].mean() - margin, "high": x[0].mean() + margin})
+                if envs == 1:  # the band of a curve that began where the failed seeds still are
+                    truths["band"], (low, high) = truths["mean"], intervals.band(x[0], 0.1)
+                    ends["band"].append({"low": low, "high": high})
             for name, rows in ends.items():
                 low, high = (np.array([row[end] for row in rows]) for end in ("low", "high"))
                 held = np.mean((low <= truths[name]) & (truths[name] <= high))

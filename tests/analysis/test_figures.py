@@ -55,11 +55,10 @@ def test_figures_and_tables_keep_names_as_text(tmp_path):
         assert (out / f"{name}.png").read_bytes().startswith(b"\x89PNG")
         pdf = (out / f"{name}.pdf").read_bytes()
         assert b"/Type3" not in pdf and b"/Font" in pdf
-    margin = stats.t.ppf(0.985, 2) * 100 / 3**0.5
     row = next(csv.DictReader((out / "scores.csv").read_text().splitlines()))
-    assert (row["method"], float(row["high"])) == (f"'{ODD}", pytest.approx(1100 + margin))
+    assert (row["method"], float(row["mean"]), float(row["sd"])) == (f"'{ODD}", 1100, 100)
     latex = (out / "scores.tex").read_text()
-    assert r"=cost\_\$5 \& 100\%" in latex and rf"$1{{,}}100 \pm {margin:.4g}$" in latex
+    assert r"=cost\_\$5 \& 100\%" in latex and r"$1{,}100 \pm 100$" in latex
     assert len((out / "aggregates.csv").read_text().splitlines()) == 3
     with pytest.raises(trueppo.Error, match="has no evaluation"):
         trueppo.report(tmp_path / "trials", scores="evaluation")

@@ -44,3 +44,8 @@ def test_intervals_and_improvement_agree_with_scipy():
 )
 def test_published_scores_are_compared_at_the_same_length_only(env, steps, score, verdict):
     assert published.compare(env, steps, score)["verdict"].startswith(verdict)
+
+
+def test_a_band_allows_for_a_seed_that_never_learns():
+    low, high = intervals.band(np.full((4, 2), [10.0, 110.0]), untrained=10)
+    assert (list(low), list(high)) == ([10, 110 - 100 * 1.6 / 4], [10, 110])

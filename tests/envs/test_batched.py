@@ -43,6 +43,9 @@ class Plain:
 class WithFinal(Plain):
     final_key = "final_obs"
 
+    def get_observations(self):  # as in mjlab, which is no VecEnv of rsl_rl for all that
+        return self.look(self.state)
+
 
 class Tensors(Plain, gym.vector.VectorEnv):
     """As ManiSkill."""

@@ -2,11 +2,10 @@
 
 import numpy as np
 
-from trueppo.analysis import charts
+from trueppo.analysis import charts, intervals
 from trueppo.analysis.summary import Groups
 from trueppo.diagnosis import published
 from trueppo.runs.reading.result import Result
-from trueppo.system.confidence import t_margin
 
 _POINTS = 60
 
@@ -36,10 +35,8 @@ def _line(group: list[Result], axis: str, style: str) -> charts.Line | None:
     end = min(x[-1] for x, _ in pairs)  # past it, the mean would be of fewer trials
     grid = np.linspace(min(end, max(x[0] for x, _ in pairs)), end, _POINTS)
     heights = np.array([np.interp(grid, x, y) for x, y in pairs])
-    mean, margin = heights.mean(axis=0), t_margin(heights) if len(heights) > 1 else None
-    return charts.Line(
-        style, grid, mean, None if margin is None else (mean - margin, mean + margin)
-    )
+    mean = heights.mean(axis=0)
+    return charts.Line(style, grid, mean, intervals.band(heights, mean[0]) if pairs[1:] else None)
 
 
 def _published(env: str, axis: str, end: float) -> list[charts.Line]:

@@ -14,7 +14,6 @@ from trueppo.analysis.curves import curves_of
 from trueppo.analysis.summary import Groups
 from trueppo.errors import require
 from trueppo.system import storage, tables
-from trueppo.system.confidence import t_margin
 
 _PAGE_IN, _COLUMN_IN, _DPI = 6.75, 3.25, 300
 # Okabe and Ito's colours, which people with any common colour blindness tell apart.
@@ -139,19 +138,18 @@ def _write_tables(folder: Path, summary: dict[str, Any]) -> None:
     for name, method in methods.items():
         for env, scores in method["scores"].items():
             mean = math.fsum(scores) / len(scores)
-            margin = float(t_margin(np.array(scores))) if scores[1:] else None
-            low, high = (None, None) if margin is None else (mean - margin, mean + margin)
-            rows.append([env, name, mean, low, high, len(scores), method["steps"][env]])
-            spread = "" if margin is None else rf" \pm {wording.number(margin)}"
+            sd = float(np.std(scores, ddof=1)) if scores[1:] else None
+            rows.append([env, name, mean, sd, len(scores), method["steps"][env]])
+            spread = "" if sd is None else rf" \pm {wording.number(sd)}"
             cells.setdefault(env, {})[name] = f"${wording.number(mean)}{spread}$".replace(
                 ",", "{,}"
             )
-    header = ["env", "method", "mean", "low", "high", "trials", "steps"]
+    header = ["env", "method", "mean", "sd", "trials", "steps"]
     _write_csv(folder / "scores.csv", [header, *rows])
     body = [
         [_escaped(env), *(cells[env].get(name, "") for name in methods)] for env in sorted(cells)
     ]
-    _write_latex(folder / "scores.tex", [["Environment", *map(_escaped, methods)], *body])
+    _write_latex(folder / "scores.tex", [[r"Mean $\pm$ SD", *map(_escaped, methods)], *body])
 
 
 def _write_csv(path: Path, rows: list[Any]) -> None:

@@ -36,12 +36,21 @@ def estimate(statistic: Callable[..., np.ndarray], *samples: Scores) -> Estimate
     return {"value": value, "low": low, "high": high}
 
 
+def band(trials: np.ndarray, untrained: float) -> tuple[np.ndarray, np.ndarray]:
+    """Of a mean of raw scores, along the first axis. The unseen outcome is a seed that never learns."""
+    mean, seen = trials.mean(axis=0), t_margin(trials)
+    unseen = (mean - untrained) * _UNSEEN / len(trials)
+    return mean - np.hypot(seen, np.maximum(unseen, 0)), mean + seen
+
+
 def _seen_margin(statistic: Callable[..., np.ndarray], scores: Scores) -> float:
     """A margin from each trial's influence, with Satterthwaite's degrees of freedom."""
     counts, pooled = np.array([len(trials) for trials in scores]), np.sort(np.concatenate(scores))
-    if statistic is statistics.iqm:  # as in Tukey and McLaughlin 1963: the ends count as the cuts
-        cut = len(pooled) // 4
-        clipped = [trials.clip(pooled[cut], pooled[-1 - cut]) for trials in scores]
+    if statistic is statistics.iqm:
+        # Tukey and McLaughlin 1963 count the trimmed ends as the scores at the cuts. Failed seeds
+        # just past a cut would hide there, so only the outer half of each end is moved.
+        cut, moved = len(pooled) // 4, len(pooled) // 8
+        clipped = [trials.clip(pooled[moved], pooled[-1 - moved]) for trials in scores]
         shares = [trials / (len(pooled) - 2 * cut) for trials in clipped]
     else:
         most = 1 if statistic is statistics.optimality_gap else math.inf

@@ -21,7 +21,7 @@ def as_vector(env: Any) -> Any:
         return None
     if hasattr(env, "step_async"):
         return _OfSb3(env, env.observation_space, env.action_space)
-    if hasattr(env, "get_observations"):
+    if hasattr(env, "get_observations") and hasattr(env, "num_actions"):
         return _OfRslRl(env, _space_of(env.get_observations()), _unbounded(env.num_actions))
     if not hasattr(inner, "single_action_space"):
         return None
