@@ -96,7 +96,7 @@ def test_what_cannot_change_is_refused_and_nothing_is_lost(settings, words):
         trueppo.train(Level, schedules={name: [value] for name, value in settings.items()}, **SHORT)
 
 
-def test_a_longer_run_ramps_its_rate_up_to_that_of_one_planned_so(tmp_path):
+def test_a_longer_run_ramps_its_rate_up_and_makes_up_for_its_early_fall(tmp_path):
     options = SHORT | {"steps": 800, "lr_schedule": "linear", "learning_rate": 1.0}
     trueppo.train(
         NAME,
@@ -110,7 +110,8 @@ def test_a_longer_run_ramps_its_rate_up_to_that_of_one_planned_so(tmp_path):
     with pytest.raises(trueppo.Error, match="has made 800 already"):
         trueppo.resume(tmp_path, steps=400)
     assert main(["resume", str(tmp_path), "--steps", "1.6k"]) == 0
-    rates, planned = np.array(column(tmp_path, "learning_rate")), 1 - np.arange(80) / 80
+    # From 1 to 0 twice over adds up to as much as from 1 to 0 once, at half the pace.
+    rates, planned = np.array(column(tmp_path, "learning_rate")), 2 - np.arange(80) / 40
     # A tenth of the 40 iterations that are left is the ramp.
     assert rates[39:44] == pytest.approx([1 / 40, *(planned[40:44] * [0.25, 0.5, 0.75, 1])])
     assert rates[44:] == pytest.approx(planned[44:])
