@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from trueppo.analysis import statistics
+from trueppo.analysis import intervals, statistics
 from trueppo.diagnosis import published
 
 

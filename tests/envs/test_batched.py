@@ -104,6 +104,19 @@ def test_each_kind_learns_the_true_value(kind, caplog):
     assert caplog.text.count("no last observation") == (kind in (Plain, RslRl))
 
 
+def test_copies_with_clocks_are_staggered_and_the_cut_episodes_get_no_score():
+    class Clocked(Plain):
+        max_episode_length, episode_length_buf = 6, property(lambda self: self.time)
+
+    config = trueppo.Config(num_envs=16, rollout_steps=4, steps=16 * 24, seed=1, eval_episodes=3)
+    with trueppo.Run(Clocked(), config) as run:
+        iterations = [(it.rollout.truncated.sum(1), it.episodes) for it in run]
+    assert np.count_nonzero(np.concatenate([cuts for cuts, _ in iterations])[-6:]) > 3
+    episodes = [episode for _, ended in iterations for episode in ended]
+    assert len(episodes) == sum(cuts.sum() for cuts, _ in iterations) - 16
+    assert {episode.score for episode in episodes} == {5} == set(run.evaluation.returns)
+
+
 def test_an_undeclared_reset_mode_is_never_guessed_in_silence(caplog):
     class Undeclared(Tensors):
         def reset(self, **options):

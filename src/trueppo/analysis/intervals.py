@@ -37,7 +37,7 @@ def estimate(statistic: Callable[..., np.ndarray], *samples: Scores) -> Estimate
 
 
 def band(trials: np.ndarray, untrained: float) -> tuple[np.ndarray, np.ndarray]:
-    """Of a mean of raw scores, along the first axis. The unseen outcome is a seed that never learns."""
+    """Of a mean of raw scores, along the first axis. It allows for a seed that never learns."""
     mean, seen = trials.mean(axis=0), t_margin(trials)
     unseen = (mean - untrained) * _UNSEEN / len(trials)
     return mean - np.hypot(seen, np.maximum(unseen, 0)), mean + seen

@@ -23,7 +23,7 @@ from trueppo.networks.heads import draw_noise
 from trueppo.networks.model import Model
 from trueppo.ppo.rollout import Rollout
 from trueppo.system.storage import State
-from trueppo.training import resident
+from trueppo.training import resident, staggering
 from trueppo.training.agent import Agent
 from trueppo.training.collector import Collector
 from trueppo.training.crew import Crew, Walker
@@ -55,6 +55,7 @@ def build(
         collector = _collector(envs, learner, config, np.random.default_rng(streams.actions), team)
         on_failure.pop_all()
     progress = Progress(config.iterations, config.target_score, team)
+    progress.counted = staggering.counter_of(envs, [config.seed or 0, share.start])
     return Trainer(config, collector, [learner], progress), Agent(learner.model, config, source)
 
 

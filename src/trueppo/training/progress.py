@@ -50,6 +50,7 @@ class Progress:
         self.scores: collections.deque[float] = collections.deque(maxlen=RECENT_SCORES)
         # From each learner's measures to the columns of progress.csv. A game has its own way.
         self.summed_up: Callable[[list[Row], Endings], Row] = lambda rows, _: rows[0]
+        self.counted: Callable[[Endings], Endings] = lambda endings: endings
 
     def follow(self, timeline: Timeline) -> None:
         self.timeline, self.remaining = timeline, timeline.remaining(self.iterations)
@@ -71,7 +72,8 @@ class Progress:
         return self.has_reached_target or self.iterations >= self.timeline.iterations
 
     def advance(self, endings: Endings, lessons: Sequence[Lesson]) -> Iteration:
-        endings = Endings.side_by_side(self.team.gather(endings), lessons[0][1].valid.shape[1])
+        parts = self.team.gather(self.counted(endings))
+        endings = Endings.side_by_side(parts, lessons[0][1].valid.shape[1])
         self.scores.extend(endings.score[-RECENT_SCORES:].tolist())
         self.iterations += 1
         self.follow(self.timeline)

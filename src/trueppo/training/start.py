@@ -93,9 +93,12 @@ def configured(
         if has_privileged_group(source.vector):
             inherited = {"critic_only_keys": ("critic",)} | inherited
         if count >= _LARGE_BATCH and (preset or source.preset) == "default":
-            length = checked("rollout_steps", settings.get("rollout_steps", max(16, 8192 // count)))
+            length = checked("rollout_steps", settings.get("rollout_steps", 16))
             inherited |= {"rollout_steps": length, "steps": max(500_000, 100 * count * length)}
             inherited |= {"num_minibatches": min(max(4, count * length // 2048), 32)}
+            inherited |= {
+                "gae_lambda": 0.95
+            }  # so many copies average the noise of a long look away
         if preset == "robotics":  # rsl_rl counts iterations, whatever the batch
             length = checked("rollout_steps", settings.get("rollout_steps", 24))
             inherited |= {"steps": 1500 * count * length}

@@ -32,13 +32,13 @@ _DECLARE = 'Say how it resets, in its metadata["autoreset_mode"].'
 _OPEN: weakref.WeakValueDictionary[int, "ForeignVector"] = weakref.WeakValueDictionary()
 
 
-def _identity(vector: Any) -> Any:
+def innermost(vector: Any) -> Any:
     inner = vector.simulator if isinstance(vector, Adapter) else vector
     return getattr(inner, "unwrapped", inner)
 
 
 def is_in_use(vector: Any) -> bool:
-    return id(_identity(vector)) in _OPEN
+    return id(innermost(vector)) in _OPEN
 
 
 def final_obs_in(info: dict[str, Any]) -> Any:
@@ -75,7 +75,7 @@ class ForeignVector(Simulator):
             self.mode = AutoresetMode.DISABLED  # they can reset single rows, and waste no step
         self._has_mask_method = False
         self._overwritten_in_a_row, self.has_lacked_final_obs = 0.0, False
-        _OPEN[id(_identity(vector))] = self
+        _OPEN[id(innermost(vector))] = self
 
     @property
     def resets_in_step(self) -> bool:
@@ -204,7 +204,7 @@ class ForeignVector(Simulator):
 
     def reach(self, method: str, name: str, /, *args: Any, **kwargs: Any) -> list[Any]:
         if not hasattr(self.vector.unwrapped, method):  # one object holds all the copies
-            if not hasattr(simulator := _identity(self.vector), name):
+            if not hasattr(simulator := innermost(self.vector), name):
                 raise ConfigError(
                     f"The simulator has no attribute {name!r}. {suggest(name, dir(simulator))}"
                 )
@@ -217,7 +217,7 @@ class ForeignVector(Simulator):
         return list(getattr(self.vector.unwrapped, method)(name, *args, **kwargs) or ())
 
     def close(self) -> None:
-        _OPEN.pop(id(_identity(self.vector)), None)
+        _OPEN.pop(id(innermost(self.vector)), None)
 
 
 def _same_rows(first: list[np.ndarray], second: list[np.ndarray]) -> np.ndarray:
