@@ -95,7 +95,7 @@ def test_the_compiled_engine_matches_autograd(
         start, results, limit = flat.clone(), [], np.inf if half == "value" else kl_limit
         for engine, optimizer in zip(engines, optimizers, strict=True):
             flat.copy_(start)
-            epoch = Epoch(half, order, bounds, 1, 1e-3 / optimizer.rates[half], 0.2, limit)
+            epoch = Epoch(half, order, bounds, 1, 1e-3 / optimizer.rates[half], 0.2, limit, 0.5)
             rows, stopped = engine.update(rollout, epoch, learner.objective, optimizer)
             # An optimiser of one half has no use for the other half's statistics.
             of_value = {"value_loss", "grad_norm"}

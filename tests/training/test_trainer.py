@@ -18,6 +18,18 @@ def test_schedules_fall_over_the_whole_run():
     assert [row["clip"] for row in rows] == pytest.approx([0.2, 0.15, 0.1, 0.05])
 
 
+@pytest.mark.parametrize("engine", ["torch", "compiled"])
+def test_a_linear_entropy_bonus_is_the_same_as_one_set_by_hand(engine):
+    config = SHORT.replace(entropy_coef=1.0, learning_rate=0.01, engine=engine)
+    falling = [it.metrics["loss"] for it in Run(Cue, config.replace(entropy_schedule="linear"))]
+    by_hand = []
+    with Run(Cue, config) as run:
+        for coef in (1.0, 0.75, 0.5, 0.25):
+            run.set(entropy_coef=coef)
+            by_hand.append(next(run).metrics["loss"])
+    assert falling == pytest.approx(by_hand, rel=1e-6)
+
+
 def test_an_iteration_cannot_be_changed():
     iteration = next(Run(Chain, SHORT))
     with pytest.raises(ValueError, match="read-only"):

@@ -178,6 +178,7 @@ class Config:
     dual_clip: float | None = _update(None, "Caps the ratio at a negative advantage.", above=1)
     value_coef: float = _update(0.5, "Weight on half the squared value error.", least=0)
     entropy_coef: float = _update(0.0, "Weight on the entropy bonus; usually 0 to 0.01.", least=0)
+    entropy_schedule: Schedule = _update("constant", "linear falls to 0 over `steps`.")
     max_grad_norm: float | None = _update(0.5, "Gradients are scaled down to this norm.", above=0)
     grad_norm_of: Literal["both_networks", "each_network"] = _update(
         "both_networks", "each_network bounds the policy's and the critic's gradients apart."

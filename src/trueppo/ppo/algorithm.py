@@ -79,6 +79,7 @@ class Algorithm:
         spec, length = self.spec, self.spec.sequence_length
         rate_scale = remaining if spec.lr_schedule == "linear" else 1.0
         clip = spec.clip * remaining if spec.clip_schedule == "linear" else spec.clip
+        entropy_scale = remaining if spec.entropy_schedule == "linear" else 1.0
         target_kl = math.inf if half == "value" else spec.target_kl or math.inf
         kl_limit = _KL_SLACK * target_kl if spec.kl_stop == "before_step" else math.inf
         epochs = spec.value_epochs or 0 if half == "value" else spec.epochs
@@ -92,12 +93,13 @@ class Algorithm:
                 samples = replace(rollout, advantages=estimate[1], targets=estimate[2])
             if not number or spec.reshuffle:
                 order = sequences.take(self.shuffler.permutation(len(sequences)), axis=0).ravel()
-            epoch = Epoch(half, order, bounds, length, rate_scale, clip, kl_limit)
+            epoch = Epoch(half, order, bounds, length, rate_scale, clip, kl_limit, entropy_scale)
             rows, stopped = self.run_epoch(samples, epoch)
             statistics += rows
             if stopped or (spec.kl_stop == "after_epoch" and rows[-1]["approx_kl"] > target_kl):
                 break
-        return estimate, Update(statistics, len(statistics) - stopped, rate_scale, clip)
+        steps = len(statistics) - stopped
+        return estimate, Update(statistics, steps, rate_scale, clip, entropy_scale)
 
 
 def _minibatches(valid: np.ndarray, spec: UpdateSpec) -> tuple[np.ndarray, np.ndarray]:

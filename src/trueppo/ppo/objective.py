@@ -41,7 +41,8 @@ class Objective:
         entropy = outputs.entropy.mean()
         extras = self.parts.extras(batch, outputs) if self.parts.extra_loss else {}
         terms = [] if epoch.half == "policy" else [spec.value_coef * value]
-        terms += [] if epoch.half == "value" else [policy - spec.entropy_coef * entropy]
+        bonus = spec.entropy_coef * epoch.entropy_scale * entropy
+        terms += [] if epoch.half == "value" else [policy - bonus]
         terms += [extras["extra_loss"]] if extras else []
 
         losses = {"policy_loss": policy, "value_loss": value, "entropy": entropy, **extras}

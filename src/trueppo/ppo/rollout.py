@@ -49,6 +49,7 @@ class UpdateSpec:
     value_clip_mode: Literal["max", "clipped"]
     value_coef: float
     entropy_coef: float
+    entropy_schedule: Literal["constant", "linear"]
     target_kl: float | None
     kl_stop: str
     kl_estimator: Literal["k1", "k2", "k3"]
@@ -161,6 +162,7 @@ class Epoch(NamedTuple):
     rate_scale: float  # what the schedule leaves of the learning rate
     clip: float
     kl_limit: float  # a minibatch past this ends the epoch, before its step
+    entropy_scale: float = 1.0  # what its schedule leaves of the entropy bonus
 
 
 class Update(NamedTuple):
@@ -170,3 +172,4 @@ class Update(NamedTuple):
     steps: int
     rate_scale: float
     clip: float
+    entropy_scale: float

@@ -17,6 +17,7 @@ from trueppo.training.trainer import Trainer
 _TURNED_OFF: dict[str, dict[str, Any]] = {
     "learning_rate": {"lr_schedule": "constant", "kl_goal": None},
     "clip": {"clip_schedule": "constant"},
+    "entropy_coef": {"entropy_schedule": "constant"},
 }
 
 

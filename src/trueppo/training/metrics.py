@@ -50,7 +50,7 @@ def of_updates(updates: list[Update], learner: Learner) -> dict[str, float]:
     row["loss"] = (
         row["policy_loss"]
         + spec.value_coef * row["value_loss"]
-        - spec.entropy_coef * row["entropy"]
+        - spec.entropy_coef * policy.entropy_scale * row["entropy"]
         + row.get("extra_loss", 0)
     )
     rate = next(iter(learner.optimizer.rates.values())) * policy.rate_scale

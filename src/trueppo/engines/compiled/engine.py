@@ -147,7 +147,7 @@ class CompiledEngine:
             value_clip=spec.value_clip or math.inf,
             value_takes_max=spec.value_clip_mode == "max",
             value_coef=spec.value_coef,
-            entropy_coef=spec.entropy_coef,
+            entropy_coef=spec.entropy_coef * epoch.entropy_scale,
             kl_estimator=int(spec.kl_estimator[1]),
             normalizes_advantages=spec.normalize_advantages == "minibatch",
             advantage_epsilon=spec.advantage_epsilon,
