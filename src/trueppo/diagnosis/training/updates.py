@@ -145,7 +145,8 @@ def _entropy(history: History, config: Config, stuck: bool) -> Iterator[Finding]
         slower = {"learning_rate": _USUAL_RATE} if config.learning_rate > 2e-3 else {}
         cure = {"entropy_coef": _round(max(0.01, 3 * coef)), **slower}
         yield report("entropy-gone", cure, first_entropy=first, entropy=early)
-    is_mixed_on_purpose = history.is_zero_sum  # as in rock, paper, scissors
+    # As in rock, paper, scissors; or only for now, under a bonus that falls to 0.
+    is_mixed_on_purpose = history.is_zero_sum or config.entropy_schedule == "linear"
     if coef >= 0.05 and first > 0 and late > 0.85 * first and not is_mixed_on_purpose:
         cure = {"entropy_coef": 0.005}
         yield report("entropy-bonus-dominates", cure, first_entropy=first, entropy=late, coef=coef)
