@@ -26,7 +26,14 @@ CONNECT_FOUR = "pettingzoo.classic.connect_four.connect_four:raw_env"
 SPREAD = "mpe2.simple_spread_v4:parallel_env"
 SPEAKER = "mpe2.simple_speaker_listener_v4:parallel_env"
 POKER = f"{Path(__file__).with_name('poker.py')}:Poker"
-POKER_OPTIONS = {"steps": 600_000}
+# The best play is mixed, so the bonus stays, in chips, and the last steps are small.
+POKER_OPTIONS = {"steps": 1_000_000, "epochs": 3, "gae_lambda": 0.8}
+POKER_OPTIONS |= {"normalize_advantages": "off", "normalize_reward": False}
+POKER_OPTIONS["schedules"] = {
+    "entropy_coef": [0.25, 0.12],
+    "learning_rate": [1.5e-3, 7e-4, 1.5e-4, 0],
+}
+BOARD_OPTIONS = {"steps": 2_500_000, "normalize_obs": False, "hidden_sizes": [256, 128]}
 SPREAD_STEPS = 150_000
 LINES = [(0, 1, 2), (3, 4, 5), (6, 7, 8), (0, 3, 6), (1, 4, 7), (2, 5, 8), (0, 4, 8), (2, 4, 6)]
 
@@ -95,11 +102,11 @@ def win_share(run, opponent, games=400) -> float:
     return sum(row["wins"] for row in players.values()) / games
 
 
-def connect_four(steps=1_000_000) -> dict:
-    runs = trained(CONNECT_FOUR, "connect_four", steps=steps)
+def connect_four() -> dict:
+    runs = trained(CONNECT_FOUR, "connect_four", **BOARD_OPTIONS)
     shares = {"wins_against_random": "random", "wins_against_two_ply": two_ply}
     shares = {name: [win_share(run, opponent) for run in runs] for name, opponent in shares.items()}
-    return {"steps": steps, **shares, "minutes": minutes(runs)}
+    return {"options": BOARD_OPTIONS, **shares, "minutes": minutes(runs)}
 
 
 def _poker(name: str) -> dict:

@@ -96,9 +96,8 @@ def configured(
             length = checked("rollout_steps", settings.get("rollout_steps", 16))
             inherited |= {"rollout_steps": length, "steps": max(500_000, 100 * count * length)}
             inherited |= {"num_minibatches": min(max(4, count * length // 2048), 32)}
-            inherited |= {
-                "gae_lambda": 0.95
-            }  # so many copies average the noise of a long look away
+            # So many copies average out the noise of a longer look ahead, and of a larger step.
+            inherited |= {"gae_lambda": 0.95, "epochs": 4, "learning_rate": 1.5e-3}
         if preset == "robotics":  # rsl_rl counts iterations, whatever the batch
             length = checked("rollout_steps", settings.get("rollout_steps", 24))
             inherited |= {"steps": 1500 * count * length}
