@@ -27,7 +27,7 @@ from trueppo.system import usercode
 
 FOLDER, SEEDS = Path("trials/recipe"), (1, 2, 3)
 INVENTORY = Path(__file__).parents[1] / "examples/inventory.py"
-# PPO's published means, and then those of SAC or D4PG. Sources are in docs/default-recipe.md.
+# PPO's published means, and then those of SAC or D4PG. Sources are in docs/results.md.
 MUJOCO = {"Humanoid": (787, 5488), "Ant": (3258, 5850), "Walker2d": (3589, 5007)}
 MUJOCO |= {"Hopper": (2609, 3542), "HalfCheetah": (5784, 12139)}
 CONTROL = {"walker-run": (31, 611), "finger-spin": (17, 823), "reacher-hard": (257, 942)}

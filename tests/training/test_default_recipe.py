@@ -12,7 +12,7 @@ import torch
 import trueppo
 from tests.probes import Anything
 from tests.support import weights
-from trueppo import Config, Run
+from trueppo import Config, Run, maths
 from trueppo.cli import main
 from trueppo.engines import muon
 
@@ -143,3 +143,21 @@ def test_a_dm_control_id_trains_as_it_is_and_resumes_exactly(tmp_path, caplog):
     options = SHORT | {"num_envs": 2, "workers": 0, "stop_at": 100}
     trueppo.train("dm_control/reacher-easy-v0", out=tmp_path, **options)
     assert trueppo.resume(tmp_path).global_step == 384 and "not exact" not in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("env", "settings", "expected"),
+    [
+        ("CartPole-v1", {}, 0.95),
+        ("Pendulum-v1", {}, 0.8),
+        ("Pendulum-v1", {"gae_lambda": 0.95}, 0.95),
+        ("Pendulum-v1", {"schedules": {"gae_lambda": [0.5]}}, 0.5),
+    ],
+)
+def test_lambda_follows_the_kind_of_action_unless_it_is_given(env, settings, expected):
+    with Run(env, Config.from_preset("default", **SHORT, **settings)) as run:
+        rollout = next(run).rollout
+    names = ("rewards", "values", "next_values", "terminated", "truncated")
+    steps = {name: getattr(rollout, name) for name in names}
+    advantages = maths.gae(**steps, gamma=0.99, gae_lambda=expected)
+    np.testing.assert_allclose(rollout.advantages, advantages, atol=1e-5)

@@ -142,6 +142,9 @@ class Config:
     reset_each_rollout: bool = _rollout(False, "Cut all episodes at each rollout's end.")
     gamma: float = _rollout(0.99, "Discount; 1 / (1 - gamma) is the horizon.", least=0, most=1)
     gae_lambda: float = _rollout(0.95, "0 trusts the critic, 1 the rewards.", least=0, most=1)
+    continuous_gae_lambda: float | None = _rollout(
+        None, "In its place for continuous actions. Giving gae_lambda ends this.", least=0, most=1
+    )
     bootstrap_time_limit: bool = _rollout(True, "Off treats a time limit as death.")
     value_target: Literal["gae", "rewards_to_go"] = _rollout("gae", "What the critic is fitted to.")
 
@@ -322,6 +325,7 @@ class Config:
 
 SETTINGS = {field.name: field for field in dataclasses.fields(Config)}
 _ALTERNATIVES = {"minibatch_size": "num_minibatches", "num_minibatches": "minibatch_size"}
+_ALTERNATIVES["gae_lambda"] = "continuous_gae_lambda"
 # What gives an agent's weights and normalisers their meaning. `init_from` inherits these.
 OF_THE_WEIGHTS = (
     *("encoder", "hidden_sizes", "activation", "shared_encoder", "memory", "memory_size"),
@@ -413,7 +417,7 @@ def respelt(settings: Mapping[str, Any]) -> dict[str, Any]:
 def overlay(earlier: Mapping[str, Any], later: Mapping[str, Any]) -> dict[str, Any]:
     """Merge settings, later winning, also over an earlier one that it is the alternative to."""
     later = respelt(later)
-    given = [name for name in _ALTERNATIVES if checked(name, later.get(name)) is not None]
+    given = [n for n in _ALTERNATIVES if n in later and checked(n, later[n]) is not None]
     return {**earlier, **{_ALTERNATIVES[name]: None for name in given}, **later}
 
 

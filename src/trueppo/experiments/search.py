@@ -78,7 +78,7 @@ class Search:
         if not (self.path / folder.SEARCH).exists() and any(self.path.glob("[!.]*")):
             raise ConfigError(f"{self.path} holds other files. Give --out a new folder.")
         self.best_score = math.nan  # of the candidates that have ended since this start
-        self._began_at = time.monotonic() - self.state["spent_s"]
+        self._began_at: float = time.monotonic() - self.state["spent_s"]
 
     @property
     def spent_s(self) -> float:

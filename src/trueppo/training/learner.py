@@ -80,9 +80,11 @@ class Learner:
 
     def _spec(self, config: Config) -> UpdateSpec:
         has_memory, has_two_optimizers = config.memory != "none", len(self.optimizer.spans) > 1
+        special = config.continuous_gae_lambda if self.model.actions.continuous else None
         return select(
             UpdateSpec,
             config,
+            gae_lambda=config.gae_lambda if special is None else special,
             sequence_length=min(config.sequence_length, config.rollout_steps) if has_memory else 1,
             value_epochs=(config.value_epochs or config.epochs) if has_two_optimizers else None,
         )
