@@ -63,6 +63,15 @@ def test_a_killed_search_goes_on_and_its_winner_repeats_from_best_toml(tmp_path,
         trueppo.tune(BANDIT, trials=12, out=out)
 
 
+def test_a_search_runs_on_ray_and_its_winner_repeats_here(tmp_path):
+    search = {"env.bonus": (4.0, 8.0)}
+    found = trueppo.tune(BANDIT, trials=4, search=search, ray="local", out=tmp_path / "ray", **TINY)
+    assert found["better"] and len(found["seeds"]) == 10
+    again = ["train", BANDIT, "--config", str(tmp_path / "ray/best.toml"), "--seed=1001"]
+    assert main([*again, "--out", str(tmp_path / "again")]) == 0
+    assert_same_run(tmp_path / "again", tmp_path / "ray/confirm/winner/NoisyBandit/1001")
+
+
 def test_a_budget_that_is_too_small_is_refused_with_one_that_would_do(tmp_path, capsys):
     words = [
         "tune",

@@ -83,7 +83,10 @@ def run_on_ray(
             ray.get_runtime_context().get_node_id(), soft=False
         )
         mailbox = ray.remote(Mailbox).options(num_cpus=0, scheduling_strategy=here).remote()
-        task = ray.remote(max_retries=_RETRIES, max_calls=1)(_task)
+        # A search's runs are many and short, so they share processes. But PyTorch keeps the GPUs
+        # that it first saw.
+        is_shared = follow_up is not None and not ray.cluster_resources().get("GPU")
+        task = ray.remote(max_retries=_RETRIES, max_calls=0 if is_shared else 1)(_task)
         waiting, running, heard = list(trials), dict[Any, str](), set[str]()
         placed, by_name = dict[str, dict[str, Any]](), dict[str, Trial]()
         try:
