@@ -40,6 +40,8 @@ class _Staggering:
         kept = np.delete(np.arange(len(endings.score)), firsts[self._is_cut[rows]])
         self._is_cut[rows] = False
         names = ("env_index", "score", "length", "terminated", "time")
-        info = {new: endings.info[old] for new, old in enumerate(kept.tolist()) if old in endings.info}
+        info = {
+            new: endings.info[old] for new, old in enumerate(kept.tolist()) if old in endings.info
+        }
         columns = {name: getattr(endings, name)[kept] for name in names}
         return dataclasses.replace(endings, info=info, **columns)
