@@ -34,6 +34,7 @@ POKER_OPTIONS["schedules"] = {
     "learning_rate": [1.5e-3, 7e-4, 1.5e-4, 0],
 }
 BOARD_OPTIONS = {"steps": 2_500_000, "normalize_obs": False, "hidden_sizes": [256, 128]}
+BOARD_EXTENDED = 3_600_000
 SPREAD_STEPS = 150_000
 LINES = [(0, 1, 2), (3, 4, 5), (6, 7, 8), (0, 3, 6), (1, 4, 7), (2, 5, 8), (0, 4, 8), (2, 4, 6)]
 
@@ -104,9 +105,11 @@ def win_share(run, opponent, games=400) -> float:
 
 def connect_four() -> dict:
     runs = trained(CONNECT_FOUR, "connect_four", **BOARD_OPTIONS)
+    for run in runs:
+        trueppo.resume(run, steps=BOARD_EXTENDED)
     shares = {"wins_against_random": "random", "wins_against_two_ply": two_ply}
     shares = {name: [win_share(run, opponent) for run in runs] for name, opponent in shares.items()}
-    return {"options": BOARD_OPTIONS, **shares, "minutes": minutes(runs)}
+    return {"options": BOARD_OPTIONS, "steps": BOARD_EXTENDED, **shares, "minutes": minutes(runs)}
 
 
 def _poker(name: str) -> dict:
