@@ -2,7 +2,7 @@
 
     python examples/connect_four.py [RUN]
 
-Where the run folder does not exist yet, the agent is first trained there, for about ten minutes.
+Where the run folder does not exist yet, the agent is first trained there, for a quarter of an hour.
 """
 
 import sys
@@ -48,6 +48,6 @@ if __name__ == "__main__":
     run = Path(sys.argv[1] if sys.argv[1:] else "runs/connect-four")
     if not run.exists():
         print(f"Training an agent in {run} first.")
-        options = {"steps": 2_500_000, "normalize_obs": False, "hidden_sizes": [256, 128]}
+        options = {"steps": 3_600_000, "normalize_obs": False, "hidden_sizes": [256, 128]}
         trueppo.train(GAME, seed=1, out=run, **options)
     play(trueppo.load(run))

@@ -124,7 +124,12 @@ def test_a_central_critic_sees_the_state_and_the_policy_does_not(has_state):
         [4, 7, 40] if has_state else [4, 4, 0, 4, 4]
     )
     agents = trueppo.train(game, central_critic=True, steps=1, num_envs=2, eval_episodes=1).agent
-    assert agents["a"].act(np.float32([3])) in (0, 1)
+    agent, obs = agents["a"], np.float32([3])
+    outputs = agent.outputs(obs)
+    assert agent.act(obs, deterministic=True) == outputs.logits.argmax()
+    assert outputs.values.isnan().all()
+    with pytest.raises(trueppo.Error, match="has no value"):
+        agent.value(obs)
 
 
 @pytest.mark.parametrize("memory", ["lstm", "gru"])

@@ -90,6 +90,11 @@ class Agent:
 
         It leaves the memory as it is, so ask before `act` on the same observation.
         """
+        if self._model.observations.state_width:
+            raise ConfigError(
+                "A central critic needs the state of the whole game, so this agent has no value. "
+                "Train with central_critic off if you need one."
+            )
         obs, memory, is_batch = self._read(observation)
         with torch_threads(1):
             values = player_of(self).engine.values(self._model.normalized(obs), memory)
@@ -99,10 +104,11 @@ class Agent:
     def outputs(self, observations: Any, actions: Any = None, mask: Any = None) -> Outputs:
         """What a loss sees, with gradients, for observations and actions as `act` has them.
 
-        Without `actions`, `logp` is that of the likeliest ones. The memory stays as it is.
+        Without `actions`, `logp` is that of the likeliest ones. The memory stays as it is. A
+        central critic cannot see the whole game from here, so its `values` are NaN.
         """
-        model = self._model
-        obs, memory, _ = self._read(observations, mask, needs_mask=True)
+        model, is_central = self._model, bool(self._model.observations.state_width)
+        obs, memory, _ = self._read(observations, mask, needs_mask=True, for_critic=not is_central)
         forward = model.network(model.tensors(model.normalized(obs)), model.tensors(memory))
         if actions is None:
             flat = {key: action.detach() for key, action in forward.policy.sample(None).items()}
@@ -115,7 +121,8 @@ class Agent:
                     "for each observation."
                 ) from None
         outputs: Outputs = forward.outputs(flat)
-        return outputs
+        blind = outputs.values.detach() * torch.nan
+        return dataclasses.replace(outputs, values=blind) if is_central else outputs
 
     def parameters(self) -> Iterator[torch.nn.Parameter]:
         """The weights behind `outputs`. Changing them in place changes the agent."""

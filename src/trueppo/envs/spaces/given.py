@@ -19,8 +19,6 @@ def observations(
     """Flat arrays, stacked on the `earlier` ones; their rows; and whether `given` is a batch."""
     if not for_critic and isinstance(given, Mapping):
         given = _with_blanks(layout, given)
-    if layout.state_width and for_critic:
-        raise BadValue("its central critic needs the state of the whole game, so it can only act")
     fields = layout.fields[:-1] if layout.state_width else layout.fields
     if _is_list_of_dicts(given) and isinstance(layout.space, spaces.Dict):
         leaves, is_batch = [np.array([f.read(obs) for obs in given]) for f in fields], True
