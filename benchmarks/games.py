@@ -27,11 +27,12 @@ SPREAD = "mpe2.simple_spread_v4:parallel_env"
 SPEAKER = "mpe2.simple_speaker_listener_v4:parallel_env"
 POKER = f"{Path(__file__).with_name('poker.py')}:Poker"
 # The best play is mixed, so the bonus stays, in chips, and the last steps are small.
-POKER_OPTIONS = {"steps": 1_000_000, "epochs": 3, "gae_lambda": 0.8}
+# A critic that sees both hands takes most of the luck out of the advantages.
+POKER_OPTIONS = {"steps": 1_000_000, "epochs": 3, "gae_lambda": 0.4, "central_critic": True}
 POKER_OPTIONS |= {"normalize_advantages": "off", "normalize_reward": False}
 POKER_OPTIONS["schedules"] = {
-    "entropy_coef": [0.25, 0.12],
-    "learning_rate": [1.5e-3, 7e-4, 1.5e-4, 0],
+    "entropy_coef": [0.6, 0.3, 0.15, 0.13],
+    "learning_rate": [1.5e-3, 1e-3, 3e-4, 0],
 }
 BOARD_OPTIONS = {"steps": 2_500_000, "normalize_obs": False, "hidden_sizes": [256, 128]}
 BOARD_EXTENDED = 3_600_000

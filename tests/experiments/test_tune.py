@@ -1,3 +1,5 @@
+import contextlib
+import itertools
 import json
 import os
 import signal
@@ -5,6 +7,7 @@ import subprocess
 import time
 from pathlib import Path
 
+import numpy as np
 import optuna
 import pytest
 from scipy import stats
@@ -13,7 +16,7 @@ import trueppo
 from tests.support import COMMAND, assert_same_run
 from trueppo import Config
 from trueppo.cli import main
-from trueppo.experiments import search_space, verdict
+from trueppo.experiments import search_space, tuning, verdict
 
 BANDIT = f"{Path(__file__).parents[2]}/benchmarks/tasks.py:NoisyBandit"
 TINY = {"num_envs": 2, "rollout_steps": 16, "steps": 320, "hidden_sizes": "4", "epochs": 1}
@@ -70,6 +73,21 @@ def test_a_search_runs_on_ray_and_its_winner_repeats_here(tmp_path):
     again = ["train", BANDIT, "--config", str(tmp_path / "ray/best.toml"), "--seed=1001"]
     assert main([*again, "--out", str(tmp_path / "again")]) == 0
     assert_same_run(tmp_path / "again", tmp_path / "ray/confirm/winner/NoisyBandit/1001")
+
+
+def test_about_half_of_equal_candidates_are_run_to_their_end(tmp_path):
+    search = tuning.prepare(
+        BANDIT, None, 200, {"env.colour": (0, 1.0)}, 1, tmp_path, None, None, {}
+    )
+    search.state |= {"candidates": {"0": {}}, "run_s": 1}
+    # A lucky start, which must not set the bar for all that follow.
+    scores = itertools.chain([3.0] * 8, np.random.default_rng(0).normal(size=200))
+    search._outcome = lambda trial: next(scores)
+    with contextlib.ExitStack() as held:
+        search._open_study(held)
+        for _ in range(40):
+            assert not list(search._advance(search._study.ask()))
+        assert 12 <= len(search._study.get_trials(states=[optuna.trial.TrialState.COMPLETE])) <= 28
 
 
 def test_a_budget_that_is_too_small_is_refused_with_one_that_would_do(tmp_path, capsys):

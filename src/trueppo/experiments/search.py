@@ -36,7 +36,7 @@ from trueppo.system import storage
 from trueppo.system.fingerprints import fingerprint
 from trueppo.training.start import Start
 
-FEWEST_CANDIDATES, _LEADERS, _FEWEST_PAIRS = 4, 3, 4
+FEWEST_CANDIDATES, _FEWEST_LEADERS, _FEWEST_PAIRS = 4, 3, 4
 _ROUNDS, _PAIRS = 2, 10  # of the race and of the confirmation, where no clock decides
 _ENDS = {"search": 0.5, "race": 0.66, "confirm": 1.0}  # as shares of the minutes
 _FEWEST_RUNS = 24  # that those shares must hold: the last has to fit the fewest pairs
@@ -113,7 +113,8 @@ class Search:
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         store = optuna.storages.RDBStorage(f"sqlite:///{self.path.resolve() / 'search.db'}")
         held.callback(store.engine.dispose)
-        pruner = optuna.pruners.MedianPruner(n_startup_trials=3)
+        # The better half goes on. A median of the finished ones alone would rise until none did.
+        pruner = optuna.pruners.SuccessiveHalvingPruner(min_resource=1, reduction_factor=2)
         options = {"study_name": "search", "direction": "maximize", "load_if_exists": True}
         self._study = optuna.create_study(storage=store, pruner=pruner, **options)
         seed = ((self.baseline.seed or 0) + len(self._study.trials)) % 2**32
@@ -221,9 +222,9 @@ class Search:
             if (score := self._outcome(early)) is None:
                 yield early
                 return
-            asked.report(score, 0)
-            # The baseline is never stopped: the race has to know what it must beat.
-            if number and math.isfinite(score) and asked.should_prune():
+            asked.report(score, 1)
+            # The first few are never stopped: they are the baseline, and the race's fewest leaders.
+            if math.isfinite(score) and asked.should_prune() and number >= FEWEST_CANDIDATES:
                 self._study.tell(number, state=states.PRUNED)
                 return
         if (score := self._outcome(whole)) is None:
@@ -252,9 +253,8 @@ class Search:
 
     def _end_search(self) -> None:
         complete = self._study.get_trials(states=[self._optuna.trial.TrialState.COMPLETE])
-        leaders = [t.number for t in sorted(complete, key=lambda t: -t.value) if t.number][
-            :_LEADERS
-        ]
+        ranked = [t.number for t in sorted(complete, key=lambda t: -t.value) if t.number]
+        leaders = ranked[: max(_FEWEST_LEADERS, round(math.sqrt(len(ranked))))]
         history = verdict.history(self._study, self.state["candidates"])
         self._save(history=history, importance=verdict.importance(self._optuna, self._study))
         self._save(stage="race" if leaders else "done", leaders=leaders, rounds=0)
