@@ -26,13 +26,12 @@ CONNECT_FOUR = "pettingzoo.classic.connect_four.connect_four:raw_env"
 SPREAD = "mpe2.simple_spread_v4:parallel_env"
 SPEAKER = "mpe2.simple_speaker_listener_v4:parallel_env"
 POKER = f"{Path(__file__).with_name('poker.py')}:Poker"
-# The best play is mixed, so the bonus stays, in chips, and the last steps are small.
-# A critic that sees both hands takes most of the luck out of the advantages.
-POKER_OPTIONS = {"steps": 1_000_000, "epochs": 3, "gae_lambda": 0.4, "central_critic": True}
-POKER_OPTIONS |= {"normalize_advantages": "off", "normalize_reward": False}
+# The best play is mixed, so the bonus stays, and the noise of the last steps is averaged away.
+POKER_OPTIONS = {"steps": 1_500_000, "epochs": 3, "gae_lambda": 0.8, "averaged_share": 0.5}
+POKER_OPTIONS["normalize_advantages"] = "off"
 POKER_OPTIONS["schedules"] = {
-    "entropy_coef": [0.6, 0.3, 0.15, 0.13],
-    "learning_rate": [1.5e-3, 1e-3, 3e-4, 0],
+    "entropy_coef": [0.25, 0.11, 0.11, 0.11],
+    "learning_rate": [1.5e-3, 6e-4, 3e-4],
 }
 BOARD_OPTIONS = {"steps": 2_500_000, "normalize_obs": False, "hidden_sizes": [256, 128]}
 BOARD_EXTENDED = 3_600_000

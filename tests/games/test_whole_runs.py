@@ -13,7 +13,7 @@ from pettingzoo.classic.tictactoe import tictactoe
 
 import trueppo
 from tests.games import toys
-from tests.support import COMMAND, assert_same_run, rows
+from tests.support import COMMAND, assert_same_run, rows, weights
 from trueppo.cli import main
 from trueppo.diagnosis.check import probe
 from trueppo.envs.source import resolve
@@ -211,3 +211,14 @@ def test_check_finds_faults_of_turns_masks_and_rewards(game, code, monkeypatch):
 
 def test_check_takes_a_game_by_name():
     assert trueppo.check(SPEAKER)["findings"] == []
+
+
+def test_a_run_ends_with_the_mean_of_its_late_weights_also_after_a_pause(tmp_path):
+    options = SHORT | {"steps": 1536, "workers": 0, "eval_episodes": 0}
+    with trueppo.Run(PENNIES, trueppo.Config.from_preset("games", **options)) as plain:
+        along = [weights(plain) for _ in plain]
+    trueppo.train(PENNIES, out=tmp_path, averaged_share=0.5, stop_at=1200, **options)
+    assert len(along) == 6
+    np.testing.assert_allclose(
+        weights(trueppo.resume(tmp_path, env=PENNIES)), np.mean(along[3:], 0), atol=1e-6
+    )

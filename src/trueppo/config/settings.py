@@ -208,6 +208,9 @@ class Config:
     schedules: dict[str, Any] = _course(
         {}, "NAME=[A,B,...] or env.NAME=[...]: values spread evenly over `steps`, joined by lines."
     )
+    averaged_share: float = _course(
+        0.0, "The run ends with the mean of its weights over this last share.", least=0, most=1
+    )
     imitate: Any = _course(
         None, "Start by imitating file.py:function, a Minari dataset or an .npz of demonstrations."
     )

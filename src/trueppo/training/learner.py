@@ -22,6 +22,7 @@ from trueppo.ppo.parts import Part, Parts
 from trueppo.ppo.rollout import Epoch, Rollout, Statistics, Update, UpdateSpec
 from trueppo.system.storage import State
 from trueppo.training import steering
+from trueppo.training.averaging import WeightAverage
 from trueppo.training.choice import build_engine, choose
 from trueppo.training.shared_update import SharedUpdate
 from trueppo.training.specs import Streams, imported_parts, select
@@ -64,6 +65,7 @@ class Learner:
         self.optimizer = Optimizer(model.network, select(OptimizerSpec, config, **code))
 
         self._parts, self._optimizer_code = parts, code["optimizer"]
+        self._average = WeightAverage()
         self.algorithm = Algorithm(
             self._spec(config),
             parts,
@@ -147,6 +149,7 @@ class Learner:
         if self._exact_kl is not None:
             self._exact_kl.end_iteration()
         steering.steer_policy(self.optimizer, config, iteration.index, updates[0])
+        self._average.follow(self.model.network.flat, config, iteration.index)
 
     def _check_weights(self, global_step: int) -> None:
         """It also spares the next update Adam's slowest numbers."""
@@ -172,6 +175,7 @@ class Learner:
                 model.reward_normalizer.is_inherited,
             ],
             "adam": self.optimizer.state_dict(),
+            "average": dataclasses.asdict(self._average),
             "parts": {setting: part.state_dict() for setting, part in self.parts.items()},
         }
 
@@ -186,5 +190,6 @@ class Learner:
             model.reward_normalizer.is_inherited,
         ) = flags
         self.optimizer.load_state_dict(state["adam"])
+        self._average = WeightAverage(**state.get("average", {}))
         for setting in self.parts.keys() & state["parts"].keys():
             self.parts[setting].load_state_dict(state["parts"][setting])
