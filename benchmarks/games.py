@@ -27,13 +27,14 @@ SPREAD = "mpe2.simple_spread_v4:parallel_env"
 SPEAKER = "mpe2.simple_speaker_listener_v4:parallel_env"
 POKER = f"{Path(__file__).with_name('poker.py')}:Poker"
 # The best play is mixed, so the bonus stays, and the noise of the last steps is averaged away.
-POKER_OPTIONS = {"steps": 1_500_000, "epochs": 3, "gae_lambda": 0.8, "averaged_share": 0.5}
+POKER_OPTIONS = {"steps": 1_500_000, "epochs": 3, "gae_lambda": 0.8}
 POKER_OPTIONS["normalize_advantages"] = "off"
 POKER_OPTIONS["schedules"] = {
     "entropy_coef": [0.25, 0.11, 0.11, 0.11],
     "learning_rate": [1.5e-3, 6e-4, 3e-4],
 }
 BOARD_OPTIONS = {"steps": 2_500_000, "normalize_obs": False, "hidden_sizes": [256, 128]}
+BOARD_OPTIONS["averaged_share"] = 0.0
 BOARD_EXTENDED = 3_600_000
 SPREAD_STEPS = 150_000
 LINES = [(0, 1, 2), (3, 4, 5), (6, 7, 8), (0, 3, 6), (1, 4, 7), (2, 5, 8), (0, 4, 8), (2, 4, 6)]

@@ -49,5 +49,5 @@ if __name__ == "__main__":
     if not run.exists():
         print(f"Training an agent in {run} first.")
         options = {"steps": 3_600_000, "normalize_obs": False, "hidden_sizes": [256, 128]}
-        trueppo.train(GAME, seed=1, out=run, **options)
+        trueppo.train(GAME, seed=1, out=run, averaged_share=0, **options)
     play(trueppo.load(run))

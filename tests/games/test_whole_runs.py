@@ -215,7 +215,9 @@ def test_check_takes_a_game_by_name():
 
 def test_a_run_ends_with_the_mean_of_its_late_weights_also_after_a_pause(tmp_path):
     options = SHORT | {"steps": 1536, "workers": 0, "eval_episodes": 0}
-    with trueppo.Run(PENNIES, trueppo.Config.from_preset("games", **options)) as plain:
+    with trueppo.Run(
+        PENNIES, trueppo.Config.from_preset("games", averaged_share=0, **options)
+    ) as plain:
         along = [weights(plain) for _ in plain]
     trueppo.train(PENNIES, out=tmp_path, averaged_share=0.5, stop_at=1200, **options)
     assert len(along) == 6

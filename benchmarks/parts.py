@@ -1,6 +1,6 @@
 """The examples of parts, on seeds 1 to 3, each beside the same run without its part.
 
-    python -m benchmarks.examples [NAME...]
+    python -m benchmarks.parts [NAME...]
 
 Each run is made twice. The second is killed with SIGKILL part of the way through and resumed, and
 must end with the same agent and logs.
@@ -79,4 +79,4 @@ if __name__ == "__main__":
         for seed in SEEDS:
             with tempfile.TemporaryDirectory() as folder:
                 by_seed[f"seed {seed}"] = measure(name, seed, Path(folder))
-        results.keep("examples", name, by_seed)
+        results.keep("parts", name, by_seed)
