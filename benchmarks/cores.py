@@ -94,7 +94,7 @@ def scaling(rounds: int) -> None:
 
 
 def computed(steps: float, update: float, serial: float, cores: int) -> float:
-    """Amdahl's law, with `default` as it is: eight environments, and two jobs in a minibatch."""
+    """Amdahl's law for `default-2026`: eight environments, and two jobs in a minibatch."""
     return round(1 / (steps / min(cores, 8) + update / min(cores, 2) + serial), 1)
 
 
@@ -206,7 +206,7 @@ def _serve(task: str) -> None:
     elif task == "as-rltools":
         env = f"{HERE}/peers.py:pendulum"
         settings |= {"activation": "relu", "target_kl": None}
-    config = trueppo.Config.from_preset("default", seed=1, eval_episodes=0, **settings)
+    config = trueppo.Config.from_preset("default-2026", seed=1, eval_episodes=0, **settings)
     with tempfile.TemporaryDirectory() as place, trueppo.Run(env, config, place) as run:
         next(run), next(run)
         print("ready", flush=True)

@@ -115,6 +115,7 @@ def codes(past):
         ({"value_loss": 1e6}, "value-loss-scale", "--normalize-reward true"),
         ({"largest_reward": 1e-5}, "value-loss-scale", "--normalize-reward true"),
         ({"rewarded_fraction": 1e-3, "length": 2000}, "short-horizon", "--gamma 0.999"),
+        ({"rewarded_fraction": 1e-3, "length": 2000, "gamma": [0.99, 0.996]}, "", None),
         ({"settings": {"gamma": 0.5}}, "short-horizon", "--gamma 0.99"),
         ({"actions_at_bounds": 0.99}, "actions-at-bounds", "--scale-actions true"),
         ({"actions_at_bounds": [0.3, 0.9]}, "", None),  # it has learned to push hard

@@ -11,7 +11,7 @@ import torch
 
 import trueppo
 from tests.probes import Anything
-from tests.support import weights
+from tests.support import assert_same_run, weights
 from trueppo import Config, Run, maths
 from trueppo.cli import main
 from trueppo.engines import muon
@@ -161,3 +161,74 @@ def test_lambda_follows_the_kind_of_action_unless_it_is_given(env, settings, exp
     steps = {name: getattr(rollout, name) for name in names}
     advantages = maths.gae(**steps, gamma=0.99, gae_lambda=expected)
     np.testing.assert_allclose(rollout.advantages, advantages, atol=1e-5)
+
+
+class Lasts(Anything):
+    def __init__(self, length, terminates=True):
+        super().__init__()
+        self.length, self.terminates = length, terminates
+
+    def reset(self, **options):
+        self.age = 0
+        return super().reset(**options)
+
+    def step(self, action):
+        self.age += 1
+        obs, reward, *_, info = super().step(action)
+        is_over = self.age == self.length
+        return obs, reward, is_over and self.terminates, is_over and not self.terminates, info
+
+
+LONG = SHORT | {"num_envs": 20, "rollout_steps": 512, "steps": 20_480, "epochs": 1}
+
+
+@pytest.mark.parametrize(
+    ("episodes", "settings", "expected"),
+    [
+        ({"length": 400}, {}, 0.995),
+        ({"length": 500}, {"longest_horizon": 125}, 0.992),
+        ({"length": 100}, {}, 0.99),
+        ({"length": 400, "terminates": False}, {}, 0.99),
+        ({"length": 400}, {"gamma": 0.99}, 0.99),
+        ({"length": 400}, {"schedules": {"gamma": [0.9]}}, 0.9),
+    ],
+)
+def test_the_horizon_is_half_of_an_episode_that_terminates(episodes, settings, expected):
+    with Run(Lasts(**episodes), Config.from_preset("default", **LONG, **settings)) as run:
+        _, second = run
+    names = ("rewards", "values", "next_values", "terminated", "truncated")
+    steps = {name: getattr(second.rollout, name) for name in names}
+    advantages = maths.gae(**steps, gamma=expected, gae_lambda=0.8)
+    np.testing.assert_allclose(second.rollout.advantages, advantages, atol=1e-5)
+    assert second.metrics.get("gamma", settings.get("gamma")) == pytest.approx(expected)
+
+
+def test_the_horizon_never_shrinks():
+    with Run(Lasts(400), Config.from_preset("default", **LONG | {"steps": 30_720})) as run:
+        next(run)
+        run.set(**{"env.length": 150})
+        assert [iteration.metrics["gamma"] for iteration in run] == [0.995, 0.995]
+
+
+def test_a_fitted_horizon_resumes_exactly(tmp_path):
+    options = LONG | {"steps": 30_720, "env_kwargs": {"length": 400}}
+    trueppo.train(f"{__name__}:Lasts", out=tmp_path / "whole", **options)
+    trueppo.train(f"{__name__}:Lasts", out=tmp_path / "parts", stop_at=10_240, **options)
+    trueppo.resume(tmp_path / "parts")
+    assert_same_run(tmp_path / "whole", tmp_path / "parts")
+
+
+@pytest.mark.parametrize(("env", "activation"), [("CartPole-v1", "tanh"), ("Pendulum-v1", "relu")])
+def test_the_activation_follows_the_kind_of_action(env, activation):
+    options = SHORT | {"preset": "default"}
+    by_itself, named = (
+        trueppo.train(env, **options, **more) for more in ({}, {"activation": activation})
+    )
+    np.testing.assert_array_equal(weights(by_itself), weights(named))
+    trueppo.train(env, init_from=by_itself.agent, activation=activation, **options)
+
+
+@pytest.mark.parametrize("seed", [103, 109, 111, 112])  # with ReLU, these take over 20,000 steps
+def test_it_finds_a_goal_behind_a_constant_cost(seed):
+    with Run("Acrobot-v1", Config.from_preset("default", seed=seed, steps=300_000)) as run:
+        assert any(next(run).rollout.terminated.any() for _ in range(20))

@@ -141,6 +141,12 @@ class Config:
     )
     reset_each_rollout: bool = _rollout(False, "Cut all episodes at each rollout's end.")
     gamma: float = _rollout(0.99, "Discount; 1 / (1 - gamma) is the horizon.", least=0, most=1)
+    longest_horizon: int | None = _rollout(
+        None,
+        "The horizon grows to half of an episode that terminates, up to this. "
+        "Giving gamma ends this.",
+        least=1,
+    )
     gae_lambda: float = _rollout(0.95, "0 trusts the critic, 1 the rewards.", least=0, most=1)
     continuous_gae_lambda: float | None = _rollout(
         None, "In its place for continuous actions. Giving gae_lambda ends this.", least=0, most=1
@@ -227,8 +233,8 @@ class Config:
 
     encoder: Code = _network("auto", f"{', '.join(PARTS['encoder'])}, or file.py:Name of a module.")
     hidden_sizes: tuple[int, ...] = _network((64, 64), "The MLP's layers.", least=1, most=16_384)
-    activation: Literal["tanh", "relu", "leaky_relu", "elu", "silu", "gelu"] = _network(
-        "tanh", "The MLP's. Convolutions use ReLU."
+    activation: Literal["tanh", "relu", "leaky_relu", "elu", "silu", "gelu", "auto"] = _network(
+        "tanh", "The MLP's. auto is relu for continuous actions, else tanh. Convolutions use ReLU."
     )
     layer_norm: bool = _network(False, "Normalise each layer of the MLP, before its activation.")
     weight_init: Literal["orthogonal", "pytorch"] = _network(
@@ -328,7 +334,7 @@ class Config:
 
 SETTINGS = {field.name: field for field in dataclasses.fields(Config)}
 _ALTERNATIVES = {"minibatch_size": "num_minibatches", "num_minibatches": "minibatch_size"}
-_ALTERNATIVES["gae_lambda"] = "continuous_gae_lambda"
+_ALTERNATIVES |= {"gae_lambda": "continuous_gae_lambda", "gamma": "longest_horizon"}
 # What gives an agent's weights and normalisers their meaning. `init_from` inherits these.
 OF_THE_WEIGHTS = (
     *("encoder", "hidden_sizes", "activation", "shared_encoder", "memory", "memory_size"),

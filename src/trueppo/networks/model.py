@@ -1,12 +1,14 @@
 """All that an agent is: spaces, normalisers and network. Training changes one in place."""
 
 import contextlib
+import dataclasses
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import torch
 
+from trueppo.envs.spaces.actions import ActionLayout
 from trueppo.envs.spaces.layouts import Layouts
 from trueppo.envs.spaces.observations import SMALLEST_PHOTOGRAPH, Arrays
 from trueppo.networks.actor_critic import ActorCritic
@@ -51,12 +53,21 @@ def torch_seed(seed: int) -> Iterator[None]:
         yield
 
 
+def activation_for(setting: str, actions: ActionLayout) -> str:
+    """A ReLU critic carries its costs on to states not yet seen, and so the agent avoids them.
+
+    That hurts most in a search for a goal, which is common where actions are discrete.
+    """
+    return setting if setting != "auto" else "relu" if actions.continuous else "tanh"
+
+
 class Model:
     def __init__(self, layouts: Layouts, spec: NetworkSpec, seed: int = 0) -> None:
         self.observations, self.actions = observations, actions = (
             layouts.observations,
             layouts.actions,
         )
+        spec = dataclasses.replace(spec, activation=activation_for(spec.activation, actions))
         self.spec, self.masked = spec, layouts.masked
         self.obs_normalizer = ObservationNormalizer(observations, spec)
         self.reward_normalizer = RewardNormalizer(spec)

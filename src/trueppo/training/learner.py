@@ -12,6 +12,7 @@ from trueppo.config import Config
 from trueppo.engines.optimizer import Optimizer, OptimizerSpec
 from trueppo.envs.spaces.layouts import Layouts
 from trueppo.envs.spaces.observations import VECTOR, Arrays
+from trueppo.envs.tape import Endings
 from trueppo.errors import ConfigError, RunError
 from trueppo.networks.arrays import beside, on_host
 from trueppo.networks.layers import NetworkSpec
@@ -24,6 +25,7 @@ from trueppo.system.storage import State
 from trueppo.training import steering
 from trueppo.training.averaging import WeightAverage
 from trueppo.training.choice import build_engine, choose
+from trueppo.training.horizon import Horizon
 from trueppo.training.shared_update import SharedUpdate
 from trueppo.training.specs import Streams, imported_parts, select
 from trueppo.training.steering import ExactKl, MinibatchSteering
@@ -65,7 +67,8 @@ class Learner:
         self.optimizer = Optimizer(model.network, select(OptimizerSpec, config, **code))
 
         self._parts, self._optimizer_code = parts, code["optimizer"]
-        self._average = WeightAverage()
+        self._average, self._horizon = WeightAverage(), Horizon()
+        self.fits_horizon = config.longest_horizon is not None
         self.algorithm = Algorithm(
             self._spec(config),
             parts,
@@ -86,6 +89,7 @@ class Learner:
         return select(
             UpdateSpec,
             config,
+            gamma=self._horizon.gamma(config),
             gae_lambda=config.gae_lambda if special is None else special,
             sequence_length=min(config.sequence_length, config.rollout_steps) if has_memory else 1,
             value_epochs=(config.value_epochs or config.epochs) if has_two_optimizers else None,
@@ -95,7 +99,7 @@ class Learner:
         """Take the settings that may change while a run trains."""
         self._config, spec, algorithm = config, self._spec(config), self.algorithm
         self.optimizer.retune(select(OptimizerSpec, config, optimizer=self._optimizer_code))
-        rewards = {"gamma": config.gamma, "reward_clip": config.reward_clip}
+        rewards = {"gamma": spec.gamma, "reward_clip": config.reward_clip}
         algorithm.normalizer.spec = dataclasses.replace(self.model.spec, **rewards)  # type: ignore[arg-type]
         # Where processes share the update, they standardise the advantages together.
         is_shared = self._team.size > 1
@@ -134,7 +138,9 @@ class Learner:
             for buffer in pixels.buffers():
                 buffer.copy_(self._team.stacked(buffer)[0])
 
-    def conclude(self, iteration: "Iteration", rollout: Rollout, updates: list[Update]) -> None:
+    def conclude(
+        self, iteration: "Iteration", endings: Endings, rollout: Rollout, updates: list[Update]
+    ) -> None:
         """Make ready for the next iteration.
 
         The statistics change only now: the update's ratios need the inputs that were acted on.
@@ -150,6 +156,12 @@ class Learner:
             self._exact_kl.end_iteration()
         steering.steer_policy(self.optimizer, config, iteration.index, updates[0])
         self._average.follow(self.model.network.flat, config, iteration.index)
+        self._horizon.follow(endings)
+        self._follow_horizon()
+
+    def _follow_horizon(self) -> None:
+        if self._horizon.gamma(self._config) != self.algorithm.spec.gamma:
+            self.retune(self._config)
 
     def _check_weights(self, global_step: int) -> None:
         """It also spares the next update Adam's slowest numbers."""
@@ -176,6 +188,7 @@ class Learner:
             ],
             "adam": self.optimizer.state_dict(),
             "average": dataclasses.asdict(self._average),
+            "horizon": dataclasses.asdict(self._horizon),
             "parts": {setting: part.state_dict() for setting, part in self.parts.items()},
         }
 
@@ -191,5 +204,7 @@ class Learner:
         ) = flags
         self.optimizer.load_state_dict(state["adam"])
         self._average = WeightAverage(**state.get("average", {}))
+        self._horizon = Horizon(**state.get("horizon", {}))
+        self._follow_horizon()
         for setting in self.parts.keys() & state["parts"].keys():
             self.parts[setting].load_state_dict(state["parts"][setting])

@@ -55,6 +55,7 @@ def of_updates(updates: list[Update], learner: Learner) -> dict[str, float]:
     )
     rate = next(iter(learner.optimizer.rates.values())) * policy.rate_scale
     rate *= float(learner.optimizer.paces["policy"])
+    row |= {"gamma": spec.gamma} if learner.fits_horizon else {}
     return row | {"learning_rate": rate, "clip": policy.clip, "policy_steps": policy.steps}
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from trueppo.config import Config
 from trueppo.training.learner import Learner
-from trueppo.training.progress import Iteration, Progress
+from trueppo.training.progress import Iteration, Progress, endings_of
 
 
 @dataclasses.dataclass
@@ -32,6 +32,6 @@ class Trainer:
                     lessons.append((learner, *learner.algorithm.learn(rollout, progress.remaining)))
             iteration = progress.advance(endings, lessons)
         for learner, rollout, updates in lessons:
-            learner.conclude(iteration, rollout, updates)
+            learner.conclude(iteration, endings_of(iteration), rollout, updates)
         self.collector.conclude(iteration, self.config.reset_each_rollout)
         return iteration

@@ -8,7 +8,7 @@ from trueppo.config.settings import NETWORK_PARTS, OF_THE_WEIGHTS, PARTS, to_sto
 from trueppo.envs.spaces.actions import CONTINUOUS, ActionLayout
 from trueppo.envs.spaces.layouts import Layouts, first_difference
 from trueppo.errors import ConfigError
-from trueppo.networks.model import Model
+from trueppo.networks.model import Model, activation_for
 from trueppo.system import usercode
 from trueppo.training.agent import load_weights, stored_layouts
 from trueppo.training.start import Start
@@ -62,6 +62,8 @@ def _settings(config: Config, model: Model) -> dict[str, object]:
         name for name in OF_THE_WEIGHTS if not (name in _JUDGED_BY_EFFECT or is_moot.get(name))
     ]
     values = {name: getattr(config, name) for name in names}
+    if "activation" in values:
+        values["activation"] = activation_for(config.activation, model.actions)
     values |= {name: "your own" for name in NETWORK_PARTS if values[name] not in PARTS[name]}
     return values | ({} if values["encoder"] == "your own" else {"encoder": "built in"})
 

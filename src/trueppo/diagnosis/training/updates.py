@@ -96,16 +96,17 @@ def _value_scale(history: History, config: Config) -> Iterator[Finding]:
 
 def _horizon(history: History, config: Config) -> Iterator[Finding]:
     lengths, rewarded = history.episodes.get("length"), history.column("rewarded_fraction")
-    if lengths is None or not len(lengths) or not rewarded.any() or config.gamma == 1:
+    gamma = float([config.gamma, *history.column("gamma")][-1])  # it is logged where it changes
+    if lengths is None or not len(lengths) or not rewarded.any() or gamma == 1:
         return
-    horizon, length = 1 / (1 - config.gamma), float(np.mean(lengths))
+    horizon, length = 1 / (1 - gamma), float(np.mean(lengths))
     delay = min(1 / float(rewarded.mean()), length)
     if delay > 8 * horizon:
         cure = {"gamma": round(1 - _round(1 / max(delay, 100)), 8)}
-        yield report("short-horizon", cure, gamma=config.gamma, horizon=horizon, delay=delay)
+        yield report("short-horizon", cure, gamma=gamma, horizon=horizon, delay=delay)
     elif horizon < 7 and length > 5 * horizon:  # dense rewards do not show when an action pays
         cure = {"gamma": 0.99}
-        yield report("short-horizon.dense", cure, gamma=config.gamma, horizon=horizon, delay=length)
+        yield report("short-horizon.dense", cure, gamma=gamma, horizon=horizon, delay=length)
 
 
 def _bounds(history: History, config: Config) -> Iterator[Finding]:
