@@ -179,41 +179,48 @@ class Lasts(Anything):
         return obs, reward, is_over and self.terminates, is_over and not self.terminates, info
 
 
-LONG = SHORT | {"num_envs": 20, "rollout_steps": 512, "steps": 20_480, "epochs": 1}
+LONG = SHORT | {"num_envs": 20, "rollout_steps": 512, "steps": 3 * 10_240, "epochs": 1}
 
 
+# The last of three iterations follows the second, which is allowed a third of longest_horizon.
 @pytest.mark.parametrize(
-    ("episodes", "settings", "expected"),
+    ("episodes", "settings", "gamma", "gae_lambda"),
     [
-        ({"length": 400}, {}, 0.995),
-        ({"length": 500}, {"longest_horizon": 125}, 0.992),
-        ({"length": 100}, {}, 0.99),
-        ({"length": 400, "terminates": False}, {}, 0.99),
-        ({"length": 400}, {"gamma": 0.99}, 0.99),
-        ({"length": 400}, {"schedules": {"gamma": [0.9]}}, 0.9),
+        ({"length": 400}, {"longest_horizon": 900}, 0.995, 0.9),
+        ({"length": 400}, {"longest_horizon": 375}, 0.992, 0.84),
+        ({"length": 100}, {"longest_horizon": 900}, 0.99, 0.8),
+        ({"length": 400, "terminates": False}, {"longest_horizon": 900}, 0.99, 0.8),
+        ({"length": 400}, {"longest_horizon": 900, "gae_lambda": 0.5}, 0.995, 0.5),
+        ({"length": 400}, {"longest_horizon": 900, "schedules": {"gamma": [0.9]}}, 0.9, 0.8),
     ],
 )
-def test_the_horizon_is_half_of_an_episode_that_terminates(episodes, settings, expected):
+def test_the_horizon_is_half_of_an_episode_that_terminates(episodes, settings, gamma, gae_lambda):
     with Run(Lasts(**episodes), Config.from_preset("default", **LONG, **settings)) as run:
-        _, second = run
+        *_, last = run
     names = ("rewards", "values", "next_values", "terminated", "truncated")
-    steps = {name: getattr(second.rollout, name) for name in names}
-    advantages = maths.gae(**steps, gamma=expected, gae_lambda=0.8)
-    np.testing.assert_allclose(second.rollout.advantages, advantages, atol=1e-5)
-    assert second.metrics.get("gamma", settings.get("gamma")) == pytest.approx(expected)
+    steps = {name: getattr(last.rollout, name) for name in names}
+    advantages = maths.gae(**steps, gamma=gamma, gae_lambda=gae_lambda)
+    np.testing.assert_allclose(last.rollout.advantages, advantages, atol=1e-5)
+    assert last.metrics["gamma"] == pytest.approx(gamma)
+
+
+def test_a_gamma_that_is_given_holds():
+    assert Config.from_preset("default").longest_horizon == 300
+    assert Config.from_preset("default", gamma=0.99).longest_horizon is None
 
 
 def test_the_horizon_never_shrinks():
-    with Run(Lasts(400), Config.from_preset("default", **LONG | {"steps": 30_720})) as run:
-        next(run)
-        run.set(**{"env.length": 150})
+    options = LONG | {"steps": 4 * 10_240, "longest_horizon": 900}
+    with Run(Lasts(400), Config.from_preset("default", **options)) as run:
+        next(run), next(run)
+        run.set(**{"env.length": 300})
         assert [iteration.metrics["gamma"] for iteration in run] == [0.995, 0.995]
 
 
 def test_a_fitted_horizon_resumes_exactly(tmp_path):
-    options = LONG | {"steps": 30_720, "env_kwargs": {"length": 400}}
+    options = LONG | {"longest_horizon": 900, "env_kwargs": {"length": 400}}
     trueppo.train(f"{__name__}:Lasts", out=tmp_path / "whole", **options)
-    trueppo.train(f"{__name__}:Lasts", out=tmp_path / "parts", stop_at=10_240, **options)
+    trueppo.train(f"{__name__}:Lasts", out=tmp_path / "parts", stop_at=20_480, **options)
     trueppo.resume(tmp_path / "parts")
     assert_same_run(tmp_path / "whole", tmp_path / "parts")
 

@@ -90,7 +90,9 @@ class Learner:
             UpdateSpec,
             config,
             gamma=self._horizon.gamma(config),
-            gae_lambda=config.gae_lambda if special is None else special,
+            gae_lambda=config.gae_lambda
+            if special is None
+            else self._horizon.stretched(special, config),
             sequence_length=min(config.sequence_length, config.rollout_steps) if has_memory else 1,
             value_epochs=(config.value_epochs or config.epochs) if has_two_optimizers else None,
         )
@@ -156,7 +158,7 @@ class Learner:
             self._exact_kl.end_iteration()
         steering.steer_policy(self.optimizer, config, iteration.index, updates[0])
         self._average.follow(self.model.network.flat, config, iteration.index)
-        self._horizon.follow(endings)
+        self._horizon.follow(endings, config, iteration.index)
         self._follow_horizon()
 
     def _follow_horizon(self) -> None:
