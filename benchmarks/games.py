@@ -36,7 +36,7 @@ POKER_OPTIONS["schedules"] = {
 BOARD_OPTIONS = {"steps": 2_500_000, "normalize_obs": False, "hidden_sizes": [256, 128]}
 BOARD_OPTIONS["averaged_share"] = 0.0
 BOARD_EXTENDED = 3_600_000
-SPREAD_STEPS = 150_000
+SPREAD_STEPS = 98_304  # whole iterations on both sides
 LINES = [(0, 1, 2), (3, 4, 5), (6, 7, 8), (0, 3, 6), (1, 4, 7), (2, 5, 8), (0, 4, 8), (2, 4, 6)]
 
 

@@ -172,7 +172,7 @@ def test_deaths_at_one_length_are_a_time_limit():
 
 
 def test_a_slow_gain_after_a_noisy_start_is_not_called_random():
-    past = history(scores=[20, 20, 40])
+    past = history(scores=[20, 30, 50])
     past.episodes["score"][:10] = [-40, 80] * 5  # whose mean is 20, give or take 19
     assert codes(past) == []
 

@@ -44,7 +44,7 @@ class Trend:
     start: Level
     peak: Level
     end: Level
-    first_half: Level  # of the episodes
+    halves: tuple[Level, Level]  # of the episodes
 
     @classmethod
     def of(cls, history: History) -> Self | None:
@@ -66,13 +66,15 @@ class Trend:
         count = min(max(len(scores) // 10, _FEWEST_SCORES), FIRST_EPISODES)
         stretches = [level(k / _STRETCHES, (k + 1) / _STRETCHES) for k in range(_STRETCHES)]
         peak = max(stretches, key=lambda stretch: stretch.mean)
-        start, first_half = (Level.of(steps[:n], scores[:n]) for n in (count, len(scores) // 2))
-        return cls(start, peak, level(0.85, 1), first_half)
+        half = len(scores) // 2
+        spans = slice(count), slice(half), slice(half, None)
+        start, first, second = (Level.of(steps[span], scores[span]) for span in spans)
+        return cls(start, peak, level(0.85, 1), (first, second))
 
     @property
     def has_improved(self) -> bool:
         """A few noisy episodes at the start can hide a slow gain that more of them show."""
-        is_slowly_rising = self.end.mean > self.start.mean and self.end.is_above(self.first_half)
+        is_slowly_rising = self.end.mean > self.start.mean and self.halves[1].is_above(self.halves[0])
         return self.end.is_above(self.start) or is_slowly_rising
 
     @property
