@@ -74,7 +74,9 @@ class Trend:
     @property
     def has_improved(self) -> bool:
         """A few noisy episodes at the start can hide a slow gain that more of them show."""
-        is_slowly_rising = self.end.mean > self.start.mean and self.halves[1].is_above(self.halves[0])
+        is_slowly_rising = self.end.mean > self.start.mean and self.halves[1].is_above(
+            self.halves[0]
+        )
         return self.end.is_above(self.start) or is_slowly_rising
 
     @property
