@@ -1,7 +1,9 @@
+import gc
 import itertools
 import json
 import os
 import shutil
+import tracemalloc
 from pathlib import Path
 
 import gymnasium as gym
@@ -237,3 +239,34 @@ def test_other_kinds_of_run_of_format_1_resume(name, tmp_path):
     after = rows(path / "progress.csv")
     assert (len(before), len(after)) == (2, 4)
     assert all(old.items() <= new.items() for old, new in zip(before, after, strict=False))
+
+
+def bytes_in_arrays():
+    traces = tracemalloc.take_snapshot().traces
+    return sum(trace.size for trace in traces if trace.domain == np.lib.tracemalloc_domain)
+
+
+@pytest.mark.parametrize(
+    ("env", "preset", "settings"),
+    [
+        ("Pong", "atari-fast", {}),
+        ("CartPole-v1", "default", {"hidden_sizes": (512, 512), "engine": "compiled"}),
+        ("CartPole-v1", "default", {"hidden_sizes": (512, 512), "engine": "torch"}),
+    ],
+)
+def test_a_long_run_leaves_no_arrays_for_the_garbage_collector(env, preset, settings, tmp_path):
+    """The command seldom collects, so an array in a reference cycle would stay for hours."""
+    often = {"checkpoint_every": 32, "eval_every": 32, "eval_episodes": 1, "max_episode_steps": 9}
+    with Run(env, Config.from_preset(preset, **SHORT | often | settings), out=tmp_path) as run:
+        next(run)
+        gc.disable()
+        tracemalloc.start()
+        try:
+            list(itertools.islice(run, 2))
+            before = bytes_in_arrays()
+            gc.collect()
+            garbage = before - bytes_in_arrays()
+        finally:
+            tracemalloc.stop()
+            gc.enable()
+    assert garbage < 500_000  # each of these networks has over 1 MB of weights

@@ -91,22 +91,7 @@ def write_atomically(
 def encode_state(kind: str, state: State) -> bytes:
     """Safetensors bytes: arrays as tensors named by their path, the rest as JSON metadata."""
     tensors: dict[str, np.ndarray] = {}
-
-    def split(node: Any, path: str) -> Any:
-        if isinstance(node, np.ndarray):
-            while path in tensors:
-                path += "'"
-            tensors[path] = np.array(node, order="C")
-            return {"$tensor": path}
-        if isinstance(node, Mapping):
-            if "$tensor" in node or not all(isinstance(key, str) for key in node):
-                raise TypeError(f"{path} has keys that JSON would not give back")
-            return {key: split(value, f"{path}/{key}".lstrip("/")) for key, value in node.items()}
-        if isinstance(node, list | tuple):
-            return [split(value, f"{path}/{index}") for index, value in enumerate(node)]
-        return node.item() if isinstance(node, np.generic) else node
-
-    tree = json.dumps(split(state, ""))
+    tree = json.dumps(_without_arrays(state, "", tensors))
     if len(tree) > _LONGEST_HEADER // 4:  # the header has a limit, and the tensors have none
         tensors["$state"], tree = np.frombuffer(tree.encode(), np.uint8), ""
     if sum(len(name) + 100 for name in tensors) > _LONGEST_HEADER // 2:
@@ -121,6 +106,26 @@ def encode_state(kind: str, state: State) -> bytes:
         "crc32": _checksum(tree, tensors),
     }
     return safetensors.numpy.save(tensors, header)
+
+
+def _without_arrays(node: Any, path: str, tensors: dict[str, np.ndarray]) -> Any:
+    """Moves copies of them to `tensors`.
+
+    It is not nested in its caller: a nested function that calls itself is a reference cycle, which
+    would hold on to those copies after every checkpoint.
+    """
+    if isinstance(node, np.ndarray):
+        while path in tensors:
+            path += "'"
+        tensors[path] = np.array(node, order="C")
+        return {"$tensor": path}
+    if isinstance(node, Mapping):
+        if "$tensor" in node or not all(isinstance(key, str) for key in node):
+            raise TypeError(f"{path} has keys that JSON would not give back")
+        return {k: _without_arrays(v, f"{path}/{k}".lstrip("/"), tensors) for k, v in node.items()}
+    if isinstance(node, list | tuple):
+        return [_without_arrays(v, f"{path}/{index}", tensors) for index, v in enumerate(node)]
+    return node.item() if isinstance(node, np.generic) else node
 
 
 def is_storable(value: Any) -> bool:
