@@ -1,10 +1,11 @@
 import json
+import re
 import subprocess
 import sys
 
 import pytest
 
-from tests.support import assert_same_run
+from tests.support import COMMAND, assert_same_run
 from trueppo.cli import main
 
 SHORT = ["--steps", "64", "--num-envs", "2", "--rollout_steps=16", "--eval-episodes", "1"]
@@ -102,3 +103,29 @@ def test_the_original_atari_recipe_says_its_length_and_names_the_fast_one(preset
     assert main(["train", "Pong", *preset, *SHORT, "--eval-episodes", "0", "--workers", "0"]) == 0
     said = capsys.readouterr().err
     assert ("64 steps will take about 1 min" in said and "atari-fast" in said) == (not preset)
+
+
+LITTERS = """
+import weakref
+from gymnasium.envs.classic_control import CartPoleEnv
+
+class World:
+    alive = weakref.WeakSet()
+
+class Litters(CartPoleEnv):
+    def step(self, action):
+        world = World()
+        world.itself = world
+        World.alive.add(world)
+        return super().step(action)
+
+    def close(self):
+        print("worlds", len(World.alive))
+"""
+
+
+def test_the_command_collects_the_garbage_of_an_environment(tmp_path):
+    (tmp_path / "litter.py").write_text(LITTERS)
+    words = ["train", "litter.py:Litters", "--steps=8192", "--epochs=1", "--eval-episodes=0"]
+    printed = subprocess.check_output([*COMMAND, *words], text=True)
+    assert max(map(int, re.findall(r"worlds (\d+)", printed))) < 3000

@@ -15,6 +15,7 @@ from trueppo.envs.vector.replay import ReplayableBatch
 from trueppo.envs.vector.staffing import worker_count
 from trueppo.envs.vector.workers import WorkerEnvs
 from trueppo.errors import ConfigError
+from trueppo.system import machine
 
 
 def build_envs(
@@ -42,4 +43,5 @@ def build_envs(
     except BaseException:
         envs.close()
         raise
+    machine.end_start_up()
     return envs

@@ -5,6 +5,7 @@ imports only what its job needs. It leads a process group, which ends with it.
 """
 
 import contextlib
+import gc
 import os
 import pickle
 import select
@@ -108,7 +109,12 @@ def _main() -> None:
     os.set_inheritable(connection.fileno(), False)
     parent, grace_s, job = pickle.loads(connection.recv_bytes())
     threading.Thread(target=_leave_with, args=(parent, grace_s), daemon=True).start()
-    pickle.loads(job)(connection)
+    # Unpickling imports what the job needs. Looking for garbage in that would slow the start.
+    gc.disable()
+    run = pickle.loads(job)
+    gc.freeze()
+    gc.enable()
+    run(connection)
 
 
 if __name__ == "__main__":

@@ -16,6 +16,7 @@ from trueppo.errors import ConfigError
 _PACKAGES = ("trueppo", "torch", "numpy", "numba", "scipy", "gymnasium", "ale-py", "mujoco")
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _CORES = "TRUEPPO_CORES"
+_start_up = contextlib.ExitStack()  # what `end_start_up` has to do
 
 
 def cores() -> int:
@@ -59,6 +60,7 @@ def share(count: int) -> dict[str, str]:
     return dict.fromkeys(names, str(count))
 
 
+@functools.cache
 def tune_process() -> None:
     """Settings that last as long as the process, so only a command may make them."""
     # Keep freed tensors' pages. Asking the system for them again costs up to a tenth of a run.
@@ -69,8 +71,15 @@ def tune_process() -> None:
     os.environ.setdefault("GOMP_SPINCOUNT", "10000")
     # Importing torch and numba makes a million objects that never die. Looking for garbage among
     # them, as they come and again at the exit, is a fifth of a short run.
+    _start_up.callback(gc.set_threshold, *gc.get_threshold())
+    _start_up.callback(gc.freeze)
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
+
+
+def end_start_up() -> None:
+    """Collect garbage as often as Python would again, since an environment's may be large."""
+    _start_up.close()
 
 
 @functools.cache

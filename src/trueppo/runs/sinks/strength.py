@@ -8,8 +8,6 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from scipy import optimize
-
 from trueppo.runs.sinks import Sink
 from trueppo.system.storage import State
 from trueppo.training.games.agents import Agents
@@ -26,6 +24,7 @@ def rating(results: list[tuple[float, float, int]]) -> float:
 
     One more game, a draw, is counted against each, so that winning them all is not infinite.
     """
+    from scipy import optimize  # slow to import, and only self-play needs it
 
     def surplus(elo: float) -> float:
         return sum(
