@@ -147,10 +147,10 @@ def test_activations_and_slopes_are_as_exact_as_float32_allows(name):
 @pytest.mark.parametrize("critic", CRITICS[:2])
 def test_a_minibatch_of_several_chunks_on_two_threads_matches_autograd(critic):
     config = Config(**critic, num_envs=3, rollout_steps=701, minibatch_size=1400, epochs=2, seed=1)
-    config = config.replace(hidden_sizes=(33, 17), layer_norm=True, adam_epsilon=1e-3, threads=2)
+    config = config.replace(hidden_sizes=(33, 17), layer_norm=True, adam_epsilon=1e-3, workers=0)
     results = []
-    for engine in ("compiled", "torch"):
-        with Run("CartPole-v1", config.replace(engine=engine)) as run:
+    for engine, threads in {"compiled": 2, "torch": 1}.items():
+        with Run("CartPole-v1", config.replace(engine=engine, threads=threads)) as run:
             results.append((dict(next(run).metrics, elapsed_s=0), weights(run)))
     assert results[0][0] == pytest.approx(results[1][0], rel=1e-3, abs=1e-5)
     np.testing.assert_allclose(results[0][1], results[1][1], atol=2e-6)

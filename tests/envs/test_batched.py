@@ -17,6 +17,7 @@ from tests.support import rows
 
 OBSERVED, ACTED = gym.spaces.Box(0, 1, (1,)), gym.spaces.Box(-1, 1, (2,))
 SETTINGS = {"seed": 1, "gamma": 0.8, "rollout_steps": 32, "steps": 25_000, "eval_episodes": 0}
+SETTINGS |= {"hidden_sizes": (32, 32)}
 
 
 class Plain:

@@ -158,6 +158,7 @@ TASKS = {
 def test_a_game_of_one_gives_the_agent_of_the_same_task_bit_for_bit(task):
     make, settings = TASKS[task]
     settings = settings | {"seed": 3, "steps": 256, "num_envs": 4, "rollout_steps": 16}
+    settings |= {"epochs": 2}
     alone, game = (
         trueppo.train(env, eval_episodes=0, **settings) for env in (make, lambda: Solo(make()))
     )

@@ -255,7 +255,7 @@ def bytes_in_arrays():
     ],
 )
 def test_a_long_run_leaves_no_arrays_for_the_garbage_collector(env, preset, settings, tmp_path):
-    """The command seldom collects, so an array in a reference cycle would stay for hours."""
+    """A run makes few objects, so an array in a reference cycle may stay for hours."""
     often = {"checkpoint_every": 32, "eval_every": 32, "eval_episodes": 1, "max_episode_steps": 9}
     with Run(env, Config.from_preset(preset, **SHORT | often | settings), out=tmp_path) as run:
         next(run)

@@ -7,7 +7,9 @@ import sys
 from pathlib import Path
 
 import trueppo
+from trueppo.system import machine
 
+machine.tune_process()  # as the command does
 folder, recipes = Path(sys.argv[1]), json.loads(sys.argv[2])
 for name, settings in recipes.items():
     env, dies_at = settings.pop("env", "CartPole-v1"), settings.pop("dies_at", None)

@@ -122,8 +122,9 @@ def test_workers_are_started_where_they_save_time(step_s, between, steps, worker
     assert best_count(step_s, 8, 6, between, steps) == workers
 
 
-@pytest.mark.skipif(machine.cores() < 2, reason="needs two cores")
-def test_auto_measures_a_named_environment_and_leaves_an_object_in_the_script():
+def test_auto_measures_a_named_environment_and_leaves_an_object_in_the_script(every_core):
+    if machine.cores() < 2:
+        pytest.skip("needs two cores")
     config = trueppo.Config.from_preset("default", num_envs=2, eval_episodes=0)
     gym.register("Costly-v0", Costly)
     name, hardware = f"{__name__}:Costly", config.replace(replay_on_resume=False)

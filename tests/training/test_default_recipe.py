@@ -10,7 +10,7 @@ import pytest
 import torch
 
 import trueppo
-from tests.probes import Anything
+from tests.probes import UNIT, Anything
 from tests.support import assert_same_run, weights
 from trueppo import Config, Run, maths
 from trueppo.cli import main
@@ -180,23 +180,26 @@ def test_lambda_follows_the_kind_of_action_unless_it_is_given(env, settings, exp
         assert_estimated_with(next(run).rollout, gamma=0.99, gae_lambda=expected)
 
 
-class Lasts(Anything):
+class Lasts(gym.Env):
+    observation_space = action_space = UNIT
+
     def __init__(self, length, terminates=True):
-        super().__init__()
         self.length, self.terminates = length, terminates
 
-    def reset(self, **options):
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
         self.age = 0
-        return super().reset(**options)
+        return np.zeros(1, np.float32), {}
 
     def step(self, action):
         self.age += 1
-        obs, reward, *_, info = super().step(action)
+        obs, reward = self.np_random.random(1, np.float32), self.np_random.normal()
         is_over = self.age == self.length
-        return obs, reward, is_over and self.terminates, is_over and not self.terminates, info
+        return obs, reward, is_over and self.terminates, is_over and not self.terminates, {}
 
 
 LONG = SHORT | {"num_envs": 20, "rollout_steps": 512, "steps": 3 * 10_240, "epochs": 1}
+LONG |= {"hidden_sizes": (16, 16)}
 
 
 # The last of three iterations follows the second, which is allowed a third of longest_horizon.
