@@ -44,7 +44,7 @@ gpu:
 oldest:
 	python3.11 -m venv build/oldest
 	python3.11 benchmarks/oldest.py pins > build/oldest.txt
-	build/oldest/bin/pip install --quiet --no-compile --constraint build/oldest.txt --editable ".[all]"
+	build/oldest/bin/pip install --quiet --no-compile --constraint build/oldest.txt --editable ".[all,minari,mlflow,wandb]"
 	build/oldest/bin/python benchmarks/oldest.py run
 
 $(BIN)/pip:

@@ -1,5 +1,6 @@
 """The lower bounds of pyproject.toml: as pins, and in use. `make oldest` runs both steps."""
 
+import re
 import subprocess
 import sys
 import tempfile
@@ -19,7 +20,9 @@ RUNS = {
 def pins() -> list[str]:
     project = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text())["project"]
     groups = [project["dependencies"], *project["optional-dependencies"].values()]
-    return sorted({line.replace(">=", "==") for group in groups for line in group if ">=" in line})
+    bounded = (line for group in groups for line in group if ">=" in line)
+    # pip refuses a constraint with an extra, such as minari[hdf5].
+    return sorted({re.sub(r"(\[.*\])?>=", "==", line) for line in bounded})
 
 
 def run() -> None:
