@@ -5,7 +5,6 @@ imports only what its job needs. It leads a process group, which ends with it.
 """
 
 import contextlib
-import gc
 import os
 import pickle
 import select
@@ -23,6 +22,7 @@ from typing import IO, Any
 import cloudpickle
 
 from trueppo.errors import ConfigError
+from trueppo.system import machine
 
 
 def packed(value: object) -> bytes:
@@ -109,11 +109,9 @@ def _main() -> None:
     os.set_inheritable(connection.fileno(), False)
     parent, grace_s, job = pickle.loads(connection.recv_bytes())
     threading.Thread(target=_leave_with, args=(parent, grace_s), daemon=True).start()
-    # Unpickling imports what the job needs. Looking for garbage in that would slow the start.
-    gc.disable()
-    run = pickle.loads(job)
-    gc.freeze()
-    gc.enable()
+    machine.begin_start_up()
+    run = pickle.loads(job)  # which imports what the job needs
+    machine.end_start_up()
     run(connection)
 
 

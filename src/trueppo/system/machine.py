@@ -60,7 +60,7 @@ def share(count: int) -> dict[str, str]:
     return dict.fromkeys(names, str(count))
 
 
-@functools.cache
+@functools.cache  # once: a second start-up would freeze the objects of an earlier trial
 def tune_process() -> None:
     """Settings that last as long as the process, so only a command may make them."""
     # Keep freed tensors' pages. Asking the system for them again costs up to a tenth of a run.
@@ -71,10 +71,15 @@ def tune_process() -> None:
     os.environ.setdefault("GOMP_SPINCOUNT", "10000")
     # Importing torch and numba makes a million objects that never die. Looking for garbage among
     # them, as they come and again at the exit, is a fifth of a short run.
+    begin_start_up()
+    atexit.register(gc.freeze)
+
+
+def begin_start_up() -> None:
+    """Seldom collect garbage until `end_start_up`, and never among the objects alive then."""
     _start_up.callback(gc.set_threshold, *gc.get_threshold())
     _start_up.callback(gc.freeze)
     gc.set_threshold(200_000)
-    atexit.register(gc.freeze)
 
 
 def end_start_up() -> None:
