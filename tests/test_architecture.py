@@ -11,7 +11,6 @@ from trueppo.export.video import record
 
 PACKAGE = Path(trueppo.__file__).parent
 SHORT = {"num_envs": 2, "rollout_steps": 8, "seed": 1, "max_episode_steps": 5}
-SHORT |= {"workers": 0}  # a trace sees one process, and auto picks workers by a timing
 
 
 def traced(function):
