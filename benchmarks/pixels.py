@@ -21,7 +21,7 @@ from trueppo.envs.atari.env import AtariEnv
 from trueppo.envs.atari.screen import Screen
 from trueppo.ppo.algorithm import Algorithm
 from trueppo.system import machine
-from trueppo.training.collector import Collector
+from trueppo.training.collect.stepping import Collector
 
 ITERATIONS = {"atari": 2, "atari-fast": 4}
 TIMED = [

@@ -112,10 +112,10 @@ def time_peer(name: str, setup: str) -> dict:
 
 def time_env(name: str) -> dict:
     from trueppo.config import Config
+    from trueppo.envs.settings import EnvSettings
     from trueppo.envs.source import resolve
-    from trueppo.training.specs import env_settings
 
-    env = resolve(ENVS[name]).make(env_settings(Config.from_preset(OURS[name][0])))
+    env = resolve(ENVS[name]).make(EnvSettings.of(Config.from_preset(OURS[name][0])))
     env.reset(seed=1)
     actions = [env.action_space.sample() for _ in range(2_000 if "atari" in name else 10_000)]
     started = time.time()

@@ -8,15 +8,15 @@ import numpy as np
 import safetensors.numpy
 
 from trueppo.envs.build import build_envs
+from trueppo.envs.settings import EnvSettings
 from trueppo.envs.source import resolve
-from trueppo.training.specs import env_settings
 
 COMMAND = [sys.executable, "-m", "trueppo"]
 
 
 def vectorised(env, config):
     return contextlib.closing(
-        build_envs(resolve(env), env_settings(config), np.random.SeedSequence(0))
+        build_envs(resolve(env), EnvSettings.of(config), np.random.SeedSequence(0))
     )
 
 

@@ -6,21 +6,25 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from trueppo.agents import evaluation
+from trueppo.agents.agent import Agent
+from trueppo.agents.players import Agents
+from trueppo.agents.results import Evaluation, Request
 from trueppo.config import Config
-from trueppo.diagnosis.training.live import Run
-from trueppo.envs.source import EnvLike
-from trueppo.errors import ConfigError
+from trueppo.diagnosis.training.live import LiveChecks
+from trueppo.envs.description import Specimen
+from trueppo.envs.source import EnvLike, resolve
+from trueppo.errors import ConfigError, reporting_exits
 from trueppo.experiments import plan
 from trueppo.experiments.study import Study, TrialState
-from trueppo.training.agent import Agent
-from trueppo.training.evaluation import Evaluation, evaluate_agent
-from trueppo.training.games.agents import Agents, read_any
-from trueppo.training.games.matches import evaluate_agents
-from trueppo.training.heuristics import evaluate_function
-from trueppo.training.start import agent_file, configured, examined, read_start
+from trueppo.planning.given import Given
+from trueppo.planning.values import settle
+from trueppo.runs import agent_files
+from trueppo.runs.run import Run
 
 __all__ = ["Agent", "Run", "evaluate", "experiment", "load", "resume", "train"]
 PathLike = str | os.PathLike[str]
+Run.live_checks = LiveChecks
 
 
 def train(
@@ -32,9 +36,7 @@ def train(
     **settings: Any,
 ) -> Run:
     """Train to the end, or to `stop_at`. Without `out`, nothing is written."""
-    source, start = examined(env, settings), read_start(init_from)
-    config = configured(source, preset, settings, start)
-    return _to_its_end(Run(source, config, out, init_from=start))
+    return _to_its_end(Run(env, Given(preset, options=settings), out, init_from=init_from))
 
 
 def resume(path: PathLike, *, env: EnvLike | None = None, **settings: Any) -> Run:
@@ -50,7 +52,7 @@ def load(path: PathLike, *, encoder: Any = None, memory: Any = None) -> Any:
 
     For a game it is a table of them, by player.
     """
-    return read_any(agent_file(path), encoder=encoder, memory=memory)
+    return agent_files.load(path, encoder=encoder, memory=memory)
 
 
 def evaluate(
@@ -71,20 +73,38 @@ def evaluate(
     In a game, `opponent` is `random`, an agent or a function, which our players meet in turn.
     """
     player = load(agent) if isinstance(agent, str | os.PathLike) else agent
-    if isinstance(episodes, bool) or not isinstance(episodes, numbers.Integral) or episodes < 1:
-        raise ConfigError(f"episodes is {episodes!r}, but must be a whole number, 1 or more.")
-    options: dict[str, Any] = {"deterministic": deterministic, "seed": Config(seed=seed).seed}
-    options |= {"env": env, "env_kwargs": env_kwargs}
-    if isinstance(player, Agents):
-        return evaluate_agents(player, int(episodes), opponent=opponent, **options)
-    if opponent is not None:
-        raise ConfigError("opponent is for games, and this agent plays alone. Leave it out.")
-    if isinstance(player, Agent):
-        return evaluate_agent(player, int(episodes), **options)
+    request = request_for(player, env, episodes, deterministic, seed, env_kwargs, opponent)
+    if isinstance(player, Agent | Agents):
+        return evaluation.evaluate(player, request)
     if not callable(player) or env is None:
         raise ConfigError("Give an agent or its path; or a function, and its environment as env.")
-    source = examined(env, settings := {"env_kwargs": dict(env_kwargs or {}), "seed": seed})
-    return evaluate_function(player, source, configured(source, None, settings), int(episodes))
+    given = Given(options={"env_kwargs": dict(env_kwargs or {})})
+    with reporting_exits(), Specimen(resolve(env), given.to_build_with()) as specimen:
+        return evaluation.evaluate_rule(
+            player, specimen, settle(specimen.description, given), request
+        )
+
+
+def request_for(
+    player: object,
+    env: EnvLike | None,
+    episodes: int,
+    deterministic: bool,
+    seed: int | None,
+    env_kwargs: Mapping[str, Any] | None,
+    opponent: Any,
+) -> Request:
+    """From the arguments of `evaluate`."""
+    if isinstance(episodes, bool) or not isinstance(episodes, numbers.Integral) or episodes < 1:
+        raise ConfigError(f"episodes is {episodes!r}, but must be a whole number, 1 or more.")
+    if opponent is not None and not isinstance(player, Agents):
+        raise ConfigError("opponent is for games, and this agent plays alone. Leave it out.")
+    opponents = {}
+    if isinstance(player, Agents) and opponent is None:
+        is_from_a_file = isinstance(player[player.players[0]]._env, str)
+        opponents = agent_files.opponents(player.config.opponents, is_trusted=not is_from_a_file)
+    seed, opponent = Config(seed=seed).seed, agent_files.opponent(opponent)
+    return Request(int(episodes), env, env_kwargs, seed, deterministic, opponent, opponents)
 
 
 def experiment(
@@ -101,8 +121,8 @@ def experiment(
 ) -> list[TrialState]:
     """Run or resume `out/<method>/<env>/<trial>`. A trial's failure is returned, not raised."""
     listed: Any = [e for env in envs for e in (env if isinstance(env, list | tuple) else [env])]
-    methods = plan.methods(method, settings, vary or {})
-    study = Study(listed, trials, methods, preset, out, init_from)
+    given = Given(preset, options=settings, start=agent_files.read_start(init_from))
+    study = Study(listed, trials, plan.methods(method, given, vary or {}), out)
     with contextlib.closing(study.run(jobs, ray)) as ticks:
         for _ in ticks:
             pass

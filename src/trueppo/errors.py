@@ -46,6 +46,9 @@ class RunError(Error):
 class EnvError(RunError):
     """An environment gave something that cannot be trained on."""
 
+    problem = cure = ""  # the two halves of its message, for `check`
+    is_not_finite = False
+
 
 class Interrupted(KeyboardInterrupt):
     """Ctrl-C or SIGTERM ended a run."""

@@ -4,8 +4,8 @@ import torch
 
 from trueppo import Config
 from trueppo.envs.atari.env import AtariEnv
-from trueppo.networks import on_patches
-from trueppo.networks.images import ConvNet
+from trueppo.networks.images import on_patches
+from trueppo.networks.images.convolutions import ConvNet
 from trueppo.networks.model import torch_threads
 
 

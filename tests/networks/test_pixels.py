@@ -7,9 +7,9 @@ import trueppo
 from tests.networks.test_images import assert_same_with_gradients
 from tests.probes import Chain, Cue
 from trueppo import Config
-from trueppo.networks import on_patches
-from trueppo.networks.images import ConvNet
-from trueppo.networks.pixels import Pixels
+from trueppo.networks.images import on_patches
+from trueppo.networks.images.convolutions import ConvNet
+from trueppo.networks.images.pixels import Pixels
 
 SUBTRACTING = Config(subtract_background=True)
 SHORT = {"steps": 32, "rollout_steps": 16, "num_envs": 1, "eval_episodes": 0, "seed": 1}

@@ -14,7 +14,7 @@ import trueppo
 from examples.inventory import Inventory
 from tests.support import assert_same_run
 from trueppo.engines.compiled.bound import BoundActor
-from trueppo.envs.vector.staffing import best_count
+from trueppo.envs.timing import best_count
 from trueppo.system import machine
 
 SHORT = {"preset": "default", "seed": 1, "num_envs": 5, "rollout_steps": 120, "steps": 2400}

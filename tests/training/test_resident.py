@@ -11,7 +11,7 @@ from torch import nn
 import trueppo
 from tests.stand_in import DEVICE, stand_in_gpu
 from trueppo import Config, Run
-from trueppo.training.collector import Collector
+from trueppo.training.collect.stepping import Collector
 
 SHORT = {"rollout_steps": 8, "steps": 3 * 8 * 64, "epochs": 2, "seed": 1, "eval_episodes": 0}
 SHORT |= {"hidden_sizes": (16, 16), "critic_only_keys": ("critic",), "num_envs": 64}

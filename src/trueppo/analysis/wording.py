@@ -1,9 +1,12 @@
 """Scores and the report's tables as text, for the terminal and the page alike."""
 
 import math
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+
+if TYPE_CHECKING:
+    from trueppo.agents.results import Evaluation
 
 AGGREGATES = {"iqm": "IQM", "median": "Median", "mean": "Mean", "optimality_gap": "Optimality gap"}
 
@@ -22,6 +25,16 @@ def format_score(score: float) -> str:
     if math.isnan(score):
         return "none yet"
     return f"{score:,.1f}" if abs(score) >= 10 else f"{score:.3g}"
+
+
+def score_in_words(result: "Evaluation") -> str:
+    """As in `212.4 (95% interval 198 to 227; std 20.1) in 10 episodes`."""
+    count, spread = len(result.returns), ""
+    if result.interval is not None:
+        low, high = result.interval
+        spread = f" (95% interval {low:.6g} to {high:.6g}; std {result.std:.4g})"
+    cut = f", of which {result.unfinished} cut at eval_max_steps" if result.unfinished else ""
+    return f"{result.mean:.6g}{spread} in {count} episode{'s' * (count > 1)}{cut}"
 
 
 def printable(text: str) -> str:

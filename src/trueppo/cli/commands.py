@@ -12,11 +12,12 @@ from pathlib import Path
 from typing import Any
 
 import trueppo
-from trueppo.analysis.wording import format_score, printable, verdict_in_words
-from trueppo.cli.results import exit_status, show_check, show_diagnosis, show_report
-from trueppo.config import Config, zoo
-from trueppo.config.files import preset_names, preset_text, read_settings
-from trueppo.config.settings import NETWORK_PARTS, overlay
+from trueppo.analysis.wording import printable, score_in_words, verdict_in_words
+from trueppo.cli.given import consents, given_by
+from trueppo.cli.results import exit_status, show_check, show_diagnosis, show_plan, show_report
+from trueppo.config import Config
+from trueppo.config.files import preset_names, preset_text
+from trueppo.config.settings import NETWORK_PARTS
 from trueppo.errors import ConfigError, Error, Interrupted
 from trueppo.system import usercode
 
@@ -31,26 +32,32 @@ def presets(args: Namespace) -> int:
 
 
 def train(args: Namespace) -> int:
-    from trueppo.envs.source import resolve_stored
-    from trueppo.runs.folder import claimed
-    from trueppo.training.start import configured, examined, read_start
-    from trueppo.training.team import Team
+    from trueppo.envs.source import resolve, resolve_stored
+    from trueppo.runs import folder
+    from trueppo.runs.run import rehearse
+    from trueppo.training.distributed.ranks import Ranks
 
-    stored_env, settings = _recipe(args, args.env)
+    stored_env, given = given_by(args, args.env)
     if not (args.env or stored_env):
         raise ConfigError("Name an environment, as in `trueppo train CartPole-v1`.")
-    source, team = examined(args.env or resolve_stored(stored_env), settings), Team.launched()
-    config = configured(source, args.preset, settings, start := read_start(args.init_from))
+    if args.dry_run:
+        with contextlib.redirect_stdout(sys.stderr):  # an environment may print
+            if args.out:
+                folder.refuse_overwrite(Path(args.out).expanduser())
+            plan = rehearse(resolve(args.env or resolve_stored(stored_env)), given).as_dict()
+        plan["notes"] = [*args.notes, *plan["notes"]]
+        _print_json(plan) if args.json else show_plan(plan)
+        return 0
+    if args.json:
+        raise ConfigError("--json prints the plan of a --dry-run. Add that, or leave it out.")
+
+    source, ranks = resolve(args.env or resolve_stored(stored_env)), Ranks.launched()
     place: Any = contextlib.nullcontext(args.out)
-    with claimed(Path("runs"), source.short_name) if team.leads and not args.out else place as out:
-        run = trueppo.Run(source, config, team.leaders(out), init_from=start)
-    is_original = not args.config and (args.preset or source.preset) == "atari"
-    if not (args.preset or args.config) and source.preset == "mujoco" and team.leads:
-        print(
-            "Preset mujoco replicates published PPO. --preset default scores higher.",
-            file=sys.stderr,
-        )
-    return _train_to_end(run, is_original_atari=is_original and source.preset == "atari")
+    is_new = ranks.leads and not args.out
+    with folder.claimed(Path("runs"), source.short_name) if is_new else place as out:
+        run = trueppo.Run(source, given, ranks.leaders(out))
+    is_original = not args.config and run.config.preset == "atari" and source.game is not None
+    return _train_to_end(run, is_original_atari=is_original)
 
 
 def resume(args: Namespace) -> int:
@@ -67,22 +74,23 @@ def eval(args: Namespace) -> int:
         if args.video and is_function:
             raise ConfigError("--video records an agent, and not a function. Leave it out.")
         if args.video:
+            from trueppo.api import request_for
             from trueppo.export.video import record
 
-            record(agent, Path(args.video), **options)
+            record(agent, Path(args.video), request_for(agent, episodes=1, **options))
             print(f"Recorded {args.video}.")
         result = trueppo.evaluate(agent, episodes=args.episodes, **options)
     if args.json:
-        _print_json({"mean": result.mean, "std": result.std, **vars(result)})
+        _print_json(
+            {"mean": result.mean, "std": result.std, "interval": result.interval, **vars(result)}
+        )
         return 0
-    print(f"Score {result.mean:.6g} +/- {result.std:.4g} (std) in {len(result.returns)} episodes")
+    print(f"Score {score_in_words(result)}")
     for player, row in result.players.items():
         results = ", ".join(f"{row[name]} {name}" for name in ("wins", "draws", "losses"))
         print(f"{printable(player)}: score {row['mean']:.4g}, {results}")
     if result.success_rate is not None:
         print(f"Success rate {result.success_rate:.0%}")
-    if result.unfinished:
-        print(f"{result.unfinished} episodes were cut at {max(result.lengths):,} steps")
     return 0
 
 
@@ -103,9 +111,9 @@ def experiment(args: Namespace) -> int:
     from trueppo.experiments import plan
     from trueppo.experiments.study import Study
 
-    _, settings = _recipe(args, args.envs[0] if len(args.envs) == 1 else None)
-    methods = plan.methods(args.method, settings, _variants(args.vary))
-    study = Study(args.envs, args.trials, methods, args.preset, args.out, args.init_from)
+    _, given = given_by(args, args.envs[0] if len(args.envs) == 1 else None)
+    methods = plan.methods(args.method, given, _variants(args.vary))
+    study = Study(args.envs, args.trials, methods, args.out)
     try:
         states = follow(study, args.jobs, args.ray)
     except KeyboardInterrupt:
@@ -123,13 +131,13 @@ def tune(args: Namespace) -> int:
     from trueppo.cli.trials import follow_search
     from trueppo.experiments.tuning import prepare
 
-    _, settings = _recipe(args, args.env)
+    _, given = given_by(args, args.env)
     ranges = dict(option.partition("=")[::2] for option in args.search)
     if len(ranges) < len(args.search):
         raise ConfigError("A setting is given twice to --search. Keep one.")
     budget = args.minutes, args.trials, ranges, args.jobs
     with contextlib.redirect_stdout(sys.stderr):  # an environment's file may print
-        search = prepare(args.env, *budget, args.out, args.preset, args.init_from, settings)
+        search = prepare(args.env, *budget, args.out, given)
         try:
             follow_search(search, args.ray)
         except KeyboardInterrupt:
@@ -137,8 +145,9 @@ def tune(args: Namespace) -> int:
     if args.json:
         _print_json(search.state["result"])
     else:
+        best = search.path / "best.toml"
         command = shlex.join(
-            ["trueppo", "train", args.env, "--config", str(search.path / "best.toml")]
+            ["trueppo", "train", args.env, "--config", str(best), *consents(best, given)]
         )
         print(
             printable(verdict_in_words(search.state["result"])), f"Train with: {command}", sep="\n"
@@ -167,9 +176,12 @@ def report(args: Namespace) -> int:
 
 
 def check(args: Namespace) -> int:
-    _, settings = _recipe(args, args.env)
+    from trueppo.diagnosis.check import checked
+    from trueppo.envs.source import resolve
+
+    _, given = given_by(args, args.env)
     with contextlib.redirect_stdout(sys.stderr):  # an environment's file may print
-        result = trueppo.check(args.env, preset=args.preset, **settings)
+        result = checked(resolve(args.env), given)
     _print_json(result) if args.json else show_check(result)
     return exit_status(result)
 
@@ -191,40 +203,13 @@ def _load(args: Namespace) -> Any:
     return trueppo.load(args.agent, **{name: args.settings.get(name) for name in NETWORK_PARTS})
 
 
-def _recipe(args: Namespace, env: str | None) -> tuple[str, dict[str, Any]]:
-    """The environment that `--config` names, if any; and its settings under the options."""
-    stored = read_settings(Path(args.config).expanduser()) if args.config else {}
-    if stored and (entry := zoo.entry_in(stored, env, is_atari=_is_atari(env))):
-        settings, lost = zoo.translated(entry[1])
-        name = f"The entry {entry[0]}" if entry[0] else "This entry"
-        left_out = f" It trains without: {'; '.join(lost)}." if lost else ""
-        print(
-            printable(f"{name} of the RL Zoo is laid over preset sb3.{left_out}"), file=sys.stderr
-        )
-        stored = {"env": entry[0], "preset": "sb3", **settings}
-    special = {k.lower(): stored.pop(k) for k in list(stored) if k.lower() in ("env", "preset")}
-    args.preset, stored = args.preset or special.get("preset"), overlay({}, stored)
-    if usercode.names_code(str(stored.get("eval_env"))) and "eval_env" not in args.settings:
-        raise ConfigError(
-            f"{args.config} names the eval_env {stored['eval_env']!r}, and trueppo imports no "
-            "environment that a file names. If you trust it, name it yourself with --eval-env."
-        )
-    return str(special.get("env", "")), overlay(stored, args.settings)
-
-
-def _is_atari(env: str | None) -> bool:
-    from trueppo.envs.atari.games import benchmark_game
-
-    return bool(env and benchmark_game(env))
-
-
 def _train_to_end(run: "trueppo.Run", is_original_atari: bool = False) -> int:
     from trueppo.cli.progress import follow
     from trueppo.runs.folder import resume_command
-    from trueppo.training.team import Team
+    from trueppo.training.distributed.ranks import Ranks
 
     assert run.path is not None
-    if not Team.launched().leads:
+    if not Ranks.launched().leads:
         with run:
             collections.deque(run, 0)
         return 0
@@ -237,7 +222,7 @@ def _train_to_end(run: "trueppo.Run", is_original_atari: bool = False) -> int:
     if run.status == "paused":
         print(f"Paused at step {run.global_step:,}. Go on with: {resume_command(run.path)}")
         return 0
-    score = f" Evaluation score {format_score(run.evaluation.mean)}." if run.evaluation else ""
+    score = f" Evaluation score {score_in_words(run.evaluation)}." if run.evaluation else ""
     print(f"Done at step {run.global_step:,}.{score} The run is in {run.path}")
     return 0
 

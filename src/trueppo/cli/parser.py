@@ -1,6 +1,7 @@
 """The command line's grammar. Every setting becomes an option, documented by `Config`."""
 
 import argparse
+import logging
 import re
 import sys
 from collections.abc import Iterable, Sequence
@@ -10,11 +11,16 @@ import trueppo
 from trueppo.config import Config
 from trueppo.config.coercion import choices
 from trueppo.config.other_names import advice_on
-from trueppo.config.settings import CHANGEABLE_ON_RESUME, NETWORK_PARTS, SETTINGS, to_stored
+from trueppo.config.settings import CHANGEABLE_ON_RESUME, NETWORK_PARTS, SETTINGS, TABLES, checked
+from trueppo.config.stored import to_stored
 from trueppo.errors import ConfigError, suggest
 
 _ENV = "a Gymnasium id, an Atari game, module:Id-v0 or path/to/file.py:Name"
-_SEVERAL_WORDS = ("policies", "opponents", "schedules")  # as in `--opponents a=random b=random`
+_TABLES = (
+    *TABLES,
+    "schedules",
+    "policies",
+)  # whose entries are words, as in `--opponents a=random`
 _COMMON = (
     *("steps", "seed", "env_kwargs", "max_episode_steps", "num_envs", "learning_rate", "gamma"),
     *("entropy_coef", "hidden_sizes", "memory", "eval_every", "target_score", "device"),
@@ -23,10 +29,34 @@ _ON_DEFAULTS = "Defaults are those of preset default. `trueppo presets NAME` pri
 _AGENT = "a run folder or an agent file"
 
 
+class _Once(argparse.Action):
+    """Entries of a table or a list add up. Of two other values the later holds, with a note."""
+
+    def __call__(self, parser: Any, namespace: Any, values: Any, option: str | None = None) -> None:
+        name, seen = self.dest.removeprefix("set_"), vars(namespace).setdefault("seen", {})
+        value = ",".join(values) if isinstance(values, list) and name != self.dest else values
+        value = self.const if values == [] else value
+        earlier = seen.get(self.dest, value)
+        lost = [] if earlier == value else [earlier]
+        if self.dest in seen and name in _TABLES:
+            earlier, value = checked(name, earlier), checked(name, value)
+            if isinstance(earlier, dict) and isinstance(value, dict):
+                lost = [f"{k}={v}" for k, v in earlier.items() if value.get(k, v) != v]
+                value = earlier | value
+        elif self.dest in seen and name in SETTINGS and SETTINGS[name].type == tuple[str, ...]:
+            lost, value = [], tuple(dict.fromkeys(checked(name, earlier) + checked(name, value)))
+        for overruled in lost:
+            note = f"{name} {overruled} has no effect, because {option} is given again after it."
+            vars(namespace).setdefault("notes", []).append(note)
+        seen[self.dest] = value
+        setattr(namespace, self.dest, value)
+
+
 class _Parser(argparse.ArgumentParser):
     def __init__(self, **options: Any) -> None:
         # An abbreviation would break as soon as a later release adds a setting that shares it.
         super().__init__(allow_abbrev=False, **options)
+        self.register("action", None, _Once)
 
     def error(self, message: str) -> NoReturn:
         raise ConfigError(f"{message[0].upper()}{message[1:]}. See `{self.prog} --help`.")
@@ -55,18 +85,30 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
         known = re.findall(r"--[a-z-]+", command.format_help())
         advice = advice_on(option, as_option=True) or suggest(option, known)
         raise ConfigError(f"{command.prog} has no option {option}. {advice}")
-    given = ((k, ",".join(v) if isinstance(v, list) else v) for k, v in vars(arguments).items())
+    arguments.notes = getattr(arguments, "notes", [])
+    for note in arguments.notes:
+        logging.getLogger(__name__).warning(note)
+    given = vars(arguments).items()
     arguments.settings = {k.removeprefix("set_"): v for k, v in given if k.startswith("set_")}
     return arguments
 
 
 def _respelt(given: Sequence[str]) -> list[str]:
-    """Options get hyphens. A negative value joins its option: argparse takes -1e-3 for another."""
+    """Options get hyphens. A negative value joins its option: argparse takes -1e-3 for another.
+
+    A further `name=value` joins the environment's arguments before it.
+    """
     words: list[str] = []
     for word in given:
         name, equals, value = word.partition("=")
         if re.match(r"-\.?\d", word) and words and re.fullmatch(r"--[\w-]+", words[-1]):
             words[-1] += f"={word}"
+        elif (
+            equals
+            and name.isidentifier()
+            and words[-2:-1] in (["--env-kwargs"], ["--eval-env-kwargs"])
+        ):
+            words[-1] += f",{word}"
         else:
             words.append(name.replace("_", "-") + equals + value if word.startswith("--") else word)
     return words
@@ -88,9 +130,9 @@ def _add_settings(parser: argparse.ArgumentParser, names: Iterable[str], new: bo
         if field.type is bool:
             shape = {"nargs": "?", "const": True, "metavar": "true|false"}
             groups[title].add_argument(
-                f"--no-{flag}", action="store_false", help=argparse.SUPPRESS, **common
+                f"--no-{flag}", nargs=0, const=False, help=argparse.SUPPRESS, **common
             )
-        elif get_origin(field.type) is tuple or name in _SEVERAL_WORDS:
+        elif get_origin(field.type) is tuple or name in ("policies", "opponents", "schedules"):
             shape["nargs"] = "+"
         text = field.metadata["help"] + (
             f" Default: {_spelt(defaults.get(name, 'off'))}." if new else ""
@@ -105,7 +147,13 @@ def _spelt(value: Any) -> str:
 
 def _add_recipe(parser: argparse.ArgumentParser, trains: bool = True) -> None:
     parser.add_argument("--preset", metavar="NAME", help="if absent, the environment picks")
-    parser.add_argument("--config", metavar="FILE", help="TOML or YAML, or an RL Zoo entry")
+    parser.add_argument(
+        "--config",
+        action="append",
+        default=[],
+        metavar="FILE",
+        help="TOML or YAML, or an RL Zoo entry",
+    )
     if trains:
         parser.add_argument("--init-from", metavar="AGENT", help="start from this agent's weights")
     _add_settings(parser, SETTINGS, new=True)
@@ -120,6 +168,9 @@ def _train(parser: argparse.ArgumentParser) -> None:
     parser.usage = "trueppo train ENV [--preset NAME] [--config FILE] [--out RUN] [--SETTING X]..."
     parser.add_argument("env", metavar="ENV", nargs="?", help=_ENV)
     parser.add_argument("--out", metavar="RUN", help="if absent, a new folder under runs/")
+    plan = "print every setting with its source, and each choice with its reason; train nothing"
+    parser.add_argument("--dry-run", action="store_true", help=plan)
+    _add_json(parser)
     _add_recipe(parser)
 
 

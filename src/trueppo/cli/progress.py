@@ -11,10 +11,10 @@ from collections.abc import Sequence
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
+from trueppo.agents.players import Agents
 from trueppo.analysis.wording import format_score, printable
-from trueppo.diagnosis.training.live import Run
+from trueppo.runs.run import Run
 from trueppo.runs.sinks import passes
-from trueppo.training.games.agents import Agents
 from trueppo.training.progress import TARGET_SCORES, Iteration
 
 _BLOCKS = "▁▂▃▄▅▆▇█"

@@ -1,4 +1,4 @@
-"""The result of a report, a check or a diagnosis in the terminal."""
+"""A plan, or the result of a report, a check or a diagnosis in the terminal."""
 
 from typing import Any
 
@@ -25,6 +25,16 @@ def show_report(summary: dict[str, Any]) -> None:
 
 def _plain(text: str) -> Text:
     return Text(wording.printable(text))  # names come from files, and markup in them must not act
+
+
+def show_plan(plan: dict[str, Any]) -> None:
+    lines = [f"{plan['env']}, with preset {plan['preset']}. Nothing is trained or written.", " "]
+    settings = plan["settings"].items()
+    chosen = [(name, s["value"], s["source"]) for name, s in settings if s["source"] != "default"]
+    paths = [(name, path["value"], path["reason"]) for name, path in plan["paths"].items()]
+    for rows in (chosen, paths):
+        lines += [*(f"{name:22} {value!s:16} {why}" for name, value, why in rows), " "]
+    _print([*lines, *plan["notes"], "The other settings have their defaults. --json lists all."])
 
 
 def exit_status(result: dict[str, Any]) -> int:

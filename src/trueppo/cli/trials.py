@@ -79,9 +79,11 @@ def _cells(name: str, state: TrialState) -> list[str]:
     ]
 
 
-def _table(states: dict[str, TrialState], summary: str, room: int) -> Table:
+def _table(states: dict[str, TrialState], summary: str, height: int) -> Table:
     table = Table(box=None, show_header=False, caption=summary, caption_justify="left")
-    for name in sorted(states, key=lambda name: _ORDER.index(states[name].status))[: max(1, room)]:
+    for name in sorted(states, key=lambda name: _ORDER.index(states[name].status))[
+        : max(1, height)
+    ]:
         table.add_row(*map(Text, _cells(name, states[name])))
     return table
 

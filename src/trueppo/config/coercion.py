@@ -72,7 +72,7 @@ def _respelt(value: Any, option: Any) -> Any:
         return [_respelt(item, get_args(option)[0]) for item in items]
     if text is None:
         return value
-    return _table(text) if get_origin(option) is dict else text
+    return table(text) if get_origin(option) is dict else text
 
 
 def _number(value: Any) -> Any:
@@ -87,7 +87,8 @@ def _number(value: Any) -> Any:
     return Decimal(match[1]) * _MULTIPLES[match[2]] if (match := _NUMBER.fullmatch(text)) else None
 
 
-def _table(text: str) -> Any:
+def table(text: str) -> Any:
+    """From `a=1,b=2`, or a literal in braces."""
     if text.startswith("{"):
         return _literal(text)
     pairs = [

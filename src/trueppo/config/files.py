@@ -1,49 +1,53 @@
 """Settings in files: presets, users' config files and a run's `config.toml`."""
 
-import re
 import tomllib
 from importlib import resources
 from pathlib import Path
 from typing import Any
 
 from trueppo.errors import ConfigError, suggest
-from trueppo.system.storage import read_text
 
 _MOST_VALUES = 1_000_000
 _PRESETS = resources.files("trueppo") / "presets"
-# A value that TOML refuses for want of quotes, such as `steps = 10M` or `clip = off`.
-_BARE_VALUE = re.compile(r"""(\s*[\w-]+\s*)[=:]\s*([^\s"'\[{#][^"\\#]*?)\s*(#.*)?""")
 
 
 def preset_names() -> list[str]:
     return sorted(p.name.removesuffix(".toml") for p in _PRESETS.iterdir() if ".toml" in p.name)
 
 
-def preset_text(name: str) -> str:
+def preset_name(name: str) -> str:
+    """As it is listed, from any spelling."""
     known = str(name).strip().lower().replace("_", "-")
     if known not in preset_names():
         raise ConfigError(
             f"There is no preset {name!r}. {suggest(known, preset_names())} "
             "`trueppo presets` lists them."
         )
-    return (_PRESETS / f"{known}.toml").read_text(encoding="utf-8")
+    return known
 
 
-def read_settings(path: Path, limit_mb: int = 1) -> dict[str, Any]:
-    """The keys and values of a YAML file; or a TOML one, forgiving quotes that are left out."""
-    text = read_text(path, limit_mb)
-    if path.suffix.lower() in (".yaml", ".yml"):
+def preset_text(name: str) -> str:
+    return (_PRESETS / f"{preset_name(name)}.toml").read_text(encoding="utf-8")
+
+
+def preset_settings(name: str) -> dict[str, Any]:
+    return tomllib.loads(preset_text(name))
+
+
+def read_settings(path: Path, text: str) -> dict[str, Any]:
+    """The keys and values in the text of a YAML or TOML file."""
+    if is_yaml(path):
         return _read_yaml(path, text)
     try:
         return tomllib.loads(text)
-    except (tomllib.TOMLDecodeError, RecursionError):
-        pass
-    try:
-        return tomllib.loads("\n".join(map(_quote_bare_value, text.split("\n"))))
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise ConfigError(
             f"{path} is not valid TOML: {error}. Write one `name = value` a line."
         ) from None
+
+
+def is_yaml(path: Path) -> bool:
+    return path.suffix.lower() in (".yaml", ".yml")
 
 
 def _read_yaml(path: Path, text: str) -> dict[str, Any]:
@@ -72,13 +76,3 @@ def _read_yaml(path: Path, text: str) -> dict[str, Any]:
     if not isinstance(stored, dict):
         raise ConfigError(f"{path} holds no settings. Write one `name: value` a line.")
     return {str(name): value for name, value in stored.items()}
-
-
-def _quote_bare_value(line: str) -> str:
-    try:
-        tomllib.loads(line)
-    except (tomllib.TOMLDecodeError, RecursionError):
-        if len(line) < 1000 and (match := _BARE_VALUE.fullmatch(line)):
-            word = match[2].lower()
-            return f"{match[1]}= " + (word if word in ("true", "false") else f'"{match[2]}"')
-    return line

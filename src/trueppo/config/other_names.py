@@ -33,6 +33,8 @@ OTHER_NAMES = {
 
 
 def advice_on(name: str, as_option: bool = False) -> str | None:
+    if "continuous_gae_lambda" in name.replace("-", "_"):
+        return "Give gae_lambda, whose value auto is 0.8 for continuous actions."
     if (known := OTHER_NAMES.get(name.lstrip("-").lower().replace("-", "_"))) is None:
         return None
     ours, comma, difference = known.partition(",")

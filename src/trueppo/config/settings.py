@@ -1,23 +1,21 @@
 """The settings. A new one's default must keep the old behaviour: stored runs rely on that."""
 
-import ast
+import copy
 import dataclasses
 import functools
-import os
 import re
-import tomllib
 from collections.abc import Callable, Mapping
-from pathlib import Path
-from typing import Any, Literal, Self, get_args
-
-import tomli_w
+from types import NoneType
+from typing import Any, ClassVar, Literal, Self, get_args
 
 from trueppo.config.coercion import coerce
-from trueppo.config.files import preset_text
+from trueppo.config.files import preset_name, preset_settings
 from trueppo.config.other_names import advice_on
 from trueppo.errors import ConfigError, suggest
 from trueppo.system import usercode
 
+# Where a value came from. `change` is a schedule or `run.set`.
+Source = Literal["default", "preset", "environment", "init_from", "file", "option", "change"]
 Schedule = Literal["constant", "linear"]
 Code = str | Callable[..., Any]  # the user's own, or its name as file.py:name
 # The settings that take code, with the names of their built-in choices.
@@ -46,7 +44,13 @@ _run, _machine, _env, _atari, _game, _rollout, _update, _course, _part, _network
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Config:
-    """Every setting of a run. Start from a recipe with `Config.from_preset`."""
+    """Every setting of a run. Start from a recipe with `Config.from_preset`.
+
+    It remembers its `preset` and each value's source, so that the plan can tell what you gave.
+    """
+
+    preset: ClassVar[str | None] = None
+    sources: ClassVar[Mapping[str, Source]] = {}  # but for the defaults
 
     steps: int = _run(1_000_000, "Environment steps; the length of every schedule.", least=1)
     stop_at: int | None = _run(None, "Pause at the first iteration's end at or past this.", least=1)
@@ -140,16 +144,22 @@ class Config:
         128, "Steps of each environment an iteration.", least=1, most=10**6
     )
     reset_each_rollout: bool = _rollout(False, "Cut all episodes at each rollout's end.")
-    gamma: float = _rollout(0.99, "Discount; 1 / (1 - gamma) is the horizon.", least=0, most=1)
-    longest_horizon: int | None = _rollout(
-        None,
-        "With continuous actions, the horizon grows to half of an episode that terminates, up to "
-        "this by the run's end. Giving gamma ends this.",
-        least=1,
+    gamma: float | Literal["auto"] = _rollout(
+        0.99,
+        "Discount; 1 / (1 - gamma) is the horizon. auto is 0.99, and with continuous actions grows "
+        "to half of an episode that terminates.",
+        least=0,
+        most=1,
     )
-    gae_lambda: float = _rollout(0.95, "0 trusts the critic, 1 the rewards.", least=0, most=1)
-    continuous_gae_lambda: float | None = _rollout(
-        None, "In its place for continuous actions. Giving gae_lambda ends this.", least=0, most=1
+    longest_horizon: int | None = _rollout(
+        300, "The horizon that gamma auto may reach by the run's end.", least=1
+    )
+    gae_lambda: float | Literal["auto"] = _rollout(
+        0.95,
+        "0 trusts the critic, 1 the rewards. auto is 0.95, or with continuous actions 0.8, rising "
+        "with gamma auto.",
+        least=0,
+        most=1,
     )
     bootstrap_time_limit: bool = _rollout(True, "Off treats a time limit as death.")
     value_target: Literal["gae", "rewards_to_go"] = _rollout("gae", "What the critic is fitted to.")
@@ -265,23 +275,70 @@ class Config:
     def __new__(cls, /, **settings: Any) -> Self:
         for name in settings.keys() - SETTINGS.keys():
             raise no_such_setting(name)
-        return super().__new__(cls)
+        config = super().__new__(cls)
+        # Nobody types most of the settings. Such a table is a copy of another run's.
+        source = "option" if len(settings) < len(SETTINGS) / 2 else "file"
+        vars(config)["sources"] = dict.fromkeys(settings, source)
+        return config
 
     def __post_init__(self) -> None:
-        for name in SETTINGS:
-            object.__setattr__(self, name, checked(name, getattr(self, name)))
-        object.__setattr__(self, "schedules", _checked_schedules(self.schedules))
-        object.__setattr__(self, "trackers", tuple(dict.fromkeys(map(str.lower, self.trackers))))
+        vars(self).update({name: checked(name, getattr(self, name)) for name in self.sources})
         self._check_together()
 
     @classmethod
     def from_preset(cls, preset: str, /, **settings: Any) -> "Config":
         """A recipe, with any of its settings changed."""
-        return cls().replace(**tomllib.loads(preset_text(preset))).replace(**settings)
+        return cls.under(preset).overlaid(("preset", preset_settings(preset)), ("option", settings))
+
+    @classmethod
+    def under(cls, preset: str) -> "Config":
+        """The defaults, on which the values of this preset are still to be laid."""
+        config = cls()
+        vars(config)["preset"] = preset_name(preset)
+        return config
 
     def replace(self, /, **settings: Any) -> "Config":
         """A copy with these settings changed."""
-        return dataclasses.replace(self, **overlay({}, settings))
+        return self.overlaid(("option", settings))
+
+    def overlaid(self, *layers: tuple[Source, Mapping[str, Any]]) -> "Config":
+        """A copy with each layer's values, in turn, over the earlier ones."""
+        config, sources = copy.copy(self), dict(self.sources)
+        for source, settings in layers:
+            values = {name: checked(name, value) for name, value in respelt(settings).items()}
+            values = displaced_by(values, source) | values
+            vars(config).update(values)
+            sources |= dict.fromkeys(values, source)
+        vars(config)["sources"] = sources
+        config._check_together()
+        return config
+
+    def with_code(self, names: tuple[str, ...] = tuple(PARTS)) -> "Config":
+        """A copy with the user's code in place of its name, in these settings.
+
+        A module is imported once in a process, so objects are copied: each run starts from their
+        first state. Parts that share an object share its copy.
+        """
+        named = [n for n in names if isinstance(v := getattr(self, n), str) and v not in PARTS[n]]
+        config = copy.copy(self)
+        code = {name: usercode.import_object(getattr(self, name)) for name in named}
+        vars(config).update(copy.deepcopy(code))
+        return config
+
+    def scheduled(self, share: float) -> dict[str, float]:
+        """The value of each schedule, this far through the run."""
+        values = {}
+        for name, points in self.schedules.items():
+            place = share * (len(points) - 1)
+            before, after = points[int(place)], points[min(int(place) + 1, len(points) - 1)]
+            values[name] = _rounded_if_count(name, before + (place % 1) * (after - before))
+        return values
+
+    def along_the_run(self) -> list["Config"]:
+        """The settings in force at each point of the schedules."""
+        counts = [len(points) - 1 for points in of_settings(self.schedules).values()]
+        shares = sorted({0.0, *(i / count for count in counts for i in range(1, count + 1))})
+        return [self.overlaid(("change", of_settings(self.scheduled(share)))) for share in shares]
 
     @property
     def batch_size(self) -> int:
@@ -344,7 +401,12 @@ class Config:
 
 SETTINGS = {field.name: field for field in dataclasses.fields(Config)}
 _ALTERNATIVES = {"minibatch_size": "num_minibatches", "num_minibatches": "minibatch_size"}
-_ALTERNATIVES |= {"gae_lambda": "continuous_gae_lambda", "gamma": "longest_horizon"}
+# A schedule of one of these, or `run.set`, says what it is. So nothing else may change it as well.
+REPLACED_BY_A_CHANGE: dict[str, dict[str, Any]] = {
+    "learning_rate": {"lr_schedule": "constant", "kl_goal": None},
+    "clip": {"clip_schedule": "constant"},
+    "entropy_coef": {"entropy_schedule": "constant"},
+}
 # What gives an agent's weights and normalisers their meaning. `init_from` inherits these.
 OF_THE_WEIGHTS = (
     *("encoder", "hidden_sizes", "activation", "shared_encoder", "memory", "memory_size"),
@@ -361,7 +423,6 @@ OF_THE_RECIPE = tuple(
     for name, f in SETTINGS.items()
     if f.metadata["group"] not in ("run", "machine") and name != "replay_on_resume"
 )
-_LONGEST_TABLE = 4_000_000  # characters, so that a run's config.toml can always be read back
 TABLES = ("env_kwargs", "eval_env_kwargs", "opponents")  # which may hold any Python object
 CHANGEABLE_ON_RESUME = (
     *("steps", "stop_at", "target_score", "trackers", "eval_env"),
@@ -380,6 +441,14 @@ CHANGEABLE_LIVE = (
 ENV_PREFIX = "env."
 
 
+def can_be_off(name: str) -> bool:
+    return SETTINGS[name].type is Any or NoneType in get_args(SETTINGS[name].type)
+
+
+def group_of(name: str) -> str:
+    return str(SETTINGS[name].metadata["group"])
+
+
 def live_name(given: str) -> str:
     """A setting that may change while a run trains, or an attribute of its environment."""
     if given.lower().startswith(ENV_PREFIX):
@@ -392,8 +461,21 @@ def live_name(given: str) -> str:
     return name
 
 
-def scheduled(name: str, value: float) -> float:
-    """A point between a schedule's values, as its setting takes it."""
+def of_settings(values: Mapping[str, Any]) -> dict[str, Any]:
+    """Those that are no attributes of the environment."""
+    return {name: value for name, value in values.items() if not name.startswith(ENV_PREFIX)}
+
+
+def displaced_by(values: Mapping[str, Any], source: Source) -> dict[str, Any]:
+    """What these values take the place of. Where both are given, both hold, or are refused."""
+    given = [name for name, value in values.items() if value is not None]
+    displaced = {_ALTERNATIVES[name]: None for name in given if name in _ALTERNATIVES}
+    for name in given if source == "change" else ():
+        displaced |= REPLACED_BY_A_CHANGE.get(name, {})
+    return displaced
+
+
+def _rounded_if_count(name: str, value: float) -> float:
     is_count = name in SETTINGS and int in (SETTINGS[name].type, *get_args(SETTINGS[name].type))
     return round(value) if is_count else value
 
@@ -413,7 +495,7 @@ def _checked_schedules(table: Mapping[str, Any]) -> dict[str, list[float]]:
         if not values:
             raise ConfigError(f"The schedule of {name} is {given!r:.60}. Give numbers, as [1,0].")
         for value in values if name in SETTINGS else ():
-            checked(name, scheduled(name, value))
+            checked(name, _rounded_if_count(name, value))
         schedules[name] = values
     return schedules
 
@@ -433,65 +515,14 @@ def respelt(settings: Mapping[str, Any]) -> dict[str, Any]:
     return spelt
 
 
-def overlay(earlier: Mapping[str, Any], later: Mapping[str, Any]) -> dict[str, Any]:
-    """Merge settings, later winning, also over an earlier one that it is the alternative to."""
-    later = respelt(later)
-    given = [n for n in _ALTERNATIVES if n in later and checked(n, later[n]) is not None]
-    return {**earlier, **{_ALTERNATIVES[name]: None for name in given}, **later}
-
-
-def to_stored(config: Config) -> dict[str, Any]:
-    """The settings as values that both TOML and JSON hold; `stop_at` is no part of a run."""
-    stored = {name: getattr(config, name) for name in SETTINGS if name != "stop_at"}
-    for name, value in stored.items():
-        if value is None:
-            stored[name] = "off"
-        elif name in PARTS:
-            is_name = isinstance(value, str)
-            stored[name] = usercode.absolute(value) if is_name else usercode.placeholder(value)
-        elif name in ("eval_env", "imitate"):
-            stored[name] = _stored_name(value)
-        elif name == "opponents":
-            stored[name] = _stored_table({k: _anywhere(given) for k, given in value.items()})
-        elif name in TABLES:
-            stored[name] = _stored_table(value)
-        elif isinstance(value, tuple):
-            stored[name] = list(value)
-    return stored
-
-
-def _stored_name(given: Any) -> str:
-    """Of an environment or of demonstrations. An id stays as it is."""
-    if not isinstance(given, str | os.PathLike):
-        return usercode.placeholder(given)
-    return str(_anywhere(given) if os.path.exists(given) else usercode.absolute(str(given)))  # noqa: PTH110
-
-
-def _anywhere(given: Any) -> Any:
-    """A name of code, or a path, that holds from any working directory."""
-    if isinstance(given, str) and (usercode.names_code(given) or usercode.is_placeholder(given)):
-        return usercode.absolute(given)
-    is_path = isinstance(given, str | os.PathLike) and given != "random"
-    return str(Path(given).expanduser().resolve()) if is_path else given
-
-
-def _stored_table(table: dict[str, Any]) -> dict[str, Any] | str:
-    def is_literal(value: Any) -> bool:
-        if len(repr(value)) * len(table) > _LONGEST_TABLE:
-            return False
-        try:
-            ast.literal_eval(repr(value))
-        except (ValueError, SyntaxError, RecursionError):
-            return isinstance(value, int | float)
-        return True
-
-    table = {k: v if is_literal(v) else usercode.LOST_ARGUMENT for k, v in table.items()}
-    try:
-        if tomllib.loads(tomli_w.dumps(table)) == table:
-            return table
-    except TypeError:
-        pass
-    return repr(table)  # TOML has no None and no tuple; a Python literal has
+def added_up(earlier: Mapping[str, Any], later: Mapping[str, Any]) -> dict[str, Any]:
+    """Later wins, also over an alternative. But the entries of a table join the earlier ones."""
+    merged, later = respelt(earlier), {n: checked(n, value) for n, value in respelt(later).items()}
+    for name in merged.keys() & later.keys() & {*TABLES, "schedules"}:
+        if later[name] is not None:
+            later[name] = (checked(name, merged[name]) or {}) | later[name]
+    displaced = displaced_by(later, "option")
+    return {name: value for name, value in merged.items() if name not in displaced} | later
 
 
 def checked(name: str, given: Any) -> Any:
@@ -511,4 +542,6 @@ def checked(name: str, given: Any) -> Any:
         if not least <= number <= most:
             span = f"from {limits.get('least', 0)} to {most}" if "most" in limits else None
             raise ConfigError(f"{name} is {number}, but must be {span or f'{least} or more'}.")
-    return value
+    if name == "trackers":
+        return tuple(dict.fromkeys(map(str.lower, value)))
+    return _checked_schedules(value) if name == "schedules" else value

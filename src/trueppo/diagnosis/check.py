@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import functools
+import logging
 import os
 import pickle
 import sys
@@ -10,19 +11,24 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from trueppo.config import Config
-from trueppo.config.settings import PARTS, SETTINGS
+from trueppo.config.settings import PARTS, SETTINGS, added_up
 from trueppo.diagnosis.environment import atari_wrappers, repeatability
 from trueppo.diagnosis.environment.batched import BatchedPlayer
 from trueppo.diagnosis.environment.games import GamePlay
 from trueppo.diagnosis.environment.player import Broken, Player, calling
 from trueppo.diagnosis.environment.random_play import RandomPlay
 from trueppo.diagnosis.findings import Finding, ranked, report
+from trueppo.envs.description import Specimen
 from trueppo.envs.source import EnvLike, EnvSource, resolve
 from trueppo.envs.vector.foreign import is_in_use
 from trueppo.errors import ConfigError, Error
-from trueppo.system import machine
+from trueppo.planning import effects
+from trueppo.planning.given import Given
+from trueppo.planning.values import settle
+from trueppo.system import machine, usercode
 from trueppo.system.children import Child
 
+log = logging.getLogger(__name__)
 Send = Callable[[str, Any], None]
 _CALL_S, _BUILD_S, _START_S = 5.0, 20.0, 120.0
 _STANDARD_ERROR = 2  # where the environment's prints go, away from a JSON result
@@ -34,44 +40,46 @@ def check(env: EnvLike, *, preset: str | None = None, **settings: Any) -> dict[s
 
     The settings are those that it would be trained with.
     """
-    source = resolve(env)
-    findings, facts = examine(source, Config.from_preset(preset or source.preset, **settings))
+    return checked(resolve(env), Given(preset, options=settings))
+
+
+def checked(source: EnvSource, given: Given) -> dict[str, Any]:
+    findings, facts = examine(source, given)
     return {"env": source.name, "findings": [finding.as_dict() for finding in findings], **facts}
 
 
-def examine(source: EnvSource, config: Config) -> tuple[list[Finding], dict[str, Any]]:
-    if source.vector is not None and is_in_use(source.vector):
+def examine(source: EnvSource, given: Given) -> tuple[list[Finding], dict[str, Any]]:
+    if source.simulator is not None and is_in_use(source.simulator):
         raise ConfigError("A run is training in this vector environment. Check another, or later.")
     heard: dict[str, list[Any]] = collections.defaultdict(list)
-    if os.name == "posix" and source.vector is None:
-        for kind, value in _messages(source, config):
+    if os.name == "posix" and source.simulator is None:
+        for kind, value in _messages(source, given):
             heard[kind].append(value)
     else:  # No child process on Windows, or for a ready simulator. A hang goes unnoticed.
-        probe(source, config, lambda kind, value: heard[kind].append(value))
+        probe(source, given, lambda kind, value: heard[kind].append(value))
     for error in heard["error"]:
         raise error
+    for note in heard["note"]:
+        log.warning(note)
     return ranked(heard["finding"]), next(iter(heard["facts"]), dict.fromkeys(_FACTS))
 
 
-def _limit_s(method: str, config: Config) -> float:
-    if (
-        config.worker_timeout_s != SETTINGS["worker_timeout_s"].default
-    ):  # the user has said what is slow
-        return config.worker_timeout_s or 1e6
+def _limit_s(method: str, given: Given) -> float:
+    usual = SETTINGS["worker_timeout_s"].default
+    if (limit_s := given.value("worker_timeout_s", usual)) != usual:  # the user knows what is slow
+        return float(limit_s or 1e6)
     return _BUILD_S if method == "__init__" else _CALL_S
 
 
-def _messages(source: EnvSource, config: Config) -> Iterator[tuple[str, Any]]:
+def _messages(source: EnvSource, given: Given) -> Iterator[tuple[str, Any]]:
     """The probe's findings and facts. If it hangs or dies, that is the last finding."""
-    # The user's parts play no role here, and unpickling them would import torch.
-    no_parts = {name: SETTINGS[name].default for name in PARTS if callable(getattr(config, name))}
-    job = functools.partial(_probe_as_child, source, config.replace(**no_parts, opponents={}))
+    job = functools.partial(_probe_as_child, source, _without_objects(given))
     child = Child(job, machine.share(1), output=_STANDARD_ERROR)
     method, limit_s = "import", _START_S
     try:
         while (message := pickle.loads(child.receive(limit_s)))[0] != "done":
             if message[0] == "calling":
-                method, limit_s = message[1], _limit_s(message[1], config)
+                method, limit_s = message[1], _limit_s(message[1], given)
             else:
                 yield message
     except TimeoutError:
@@ -82,54 +90,69 @@ def _messages(source: EnvSource, config: Config) -> Iterator[tuple[str, Any]]:
         child.end()
 
 
-def probe(source: EnvSource, config: Config, send: Send) -> None:
+def _without_objects(given: Given) -> Given:
+    """Names stand for the user's parts and opponents. Unpickling those would import torch."""
+    options = added_up(given.file, given.options)
+    names: dict[str, Any] = {
+        n: usercode.placeholder(options[n]) for n in PARTS if callable(options.get(n))
+    }
+    if "opponents" in options:
+        names["opponents"] = dict.fromkeys(given.value("opponents", {}), "random")
+    return given.with_options(**names)
+
+
+def probe(source: EnvSource, given: Given, send: Send) -> None:
     """What happens is told as it happens, in (kind, value) messages."""
-    players: list[Player] = []
     announce = functools.partial(send, "calling")
-
-    def fresh() -> Player:
-        players.append(Player(source, config, announce))
-        return players[-1]
-
-    def tell(findings: Any) -> None:
-        for finding in findings:
-            send("finding", finding)
-
-    def play_at_random(player: Player | BatchedPlayer) -> None:
-        play = RandomPlay(player, config)
-        play.play(first_seed=0)
-        send("facts", play.facts())
-        tell(play.findings())
-
-    # With num_envs 1 it may be a device, or a port, that cannot be opened twice.
-    may_copy = config.num_envs > 1 or source.spec is not None
     try:
         with calling("__init__", announce):
-            source = source.examined(config.env_kwargs)
-        if source.players:
-            (game := GamePlay(source, config, announce)).play()
-            send("facts", game.facts())
-            tell(game.findings())
-            return
-        if source.vector is not None:
-            with contextlib.closing(BatchedPlayer(source, config, announce)) as copies:
-                play_at_random(copies)
-                tell(copies.findings())
-            return
-        player = fresh()
-        first = repeatability.trace(player)
-        play_at_random(player)
-        tell(atari_wrappers.findings(player))
-        tell(repeatability.findings(first, player, fresh if may_copy else None))
-        for player in players:
-            player.close()
+            specimen = Specimen(source, given.to_build_with())
+        with specimen:
+            config = settle(specimen.description, given)
+            for finding in _findings(specimen, config, send):
+                send("finding", finding)
+        for note in effects.notes_on(specimen.description, given, config):
+            send("note", note)
     except Broken as broken:
         send("finding", broken.finding)
 
 
-def _probe_as_child(source: EnvSource, config: Config, connection: Any) -> None:
+def _findings(specimen: Specimen, config: Config, send: Send) -> Iterator[Finding]:
+    env, announce = specimen.description, functools.partial(send, "calling")
+    players: list[Player] = []
+
+    def fresh() -> Player:
+        players.append(Player(specimen, config, announce))
+        return players[-1]
+
+    def at_random(player: Player | BatchedPlayer) -> Iterator[Finding]:
+        play = RandomPlay(player, config)
+        play.play(first_seed=0)
+        send("facts", play.facts())
+        yield from play.findings()
+
+    if env.kind == "game":
+        (game := GamePlay(specimen, config, announce)).play()
+        send("facts", game.facts())
+        yield from game.findings()
+    elif env.kind == "batched":
+        with contextlib.closing(BatchedPlayer(specimen, config, announce)) as copies:
+            yield from at_random(copies)
+            yield from copies.findings()
+    else:
+        first = repeatability.trace(player := fresh())
+        yield from at_random(player)
+        yield from atari_wrappers.findings(player)
+        yield from repeatability.findings(
+            first, player, fresh if env.may_open_twice(config) else None
+        )
+        for player in players:
+            player.close()
+
+
+def _probe_as_child(source: EnvSource, given: Given, connection: Any) -> None:
     try:
-        probe(source, config, lambda kind, value: connection.send((kind, value)))
+        probe(source, given, lambda kind, value: connection.send((kind, value)))
     except Error as error:
         connection.send(("error", error))
     sys.stdout.flush()

@@ -15,6 +15,7 @@ from trueppo.diagnosis.findings import Finding, ranked
 from trueppo.diagnosis.training import rules
 from trueppo.envs.source import EnvLike, EnvSource, resolve
 from trueppo.errors import ConfigError, FileError, RunError
+from trueppo.planning.given import Given
 from trueppo.runs import folder
 from trueppo.runs.reading.discovery import find_results
 from trueppo.runs.reading.result import Hints, Result
@@ -49,11 +50,11 @@ def diagnose(
     trial = _only_trial(path, Hints(env_name, step_unit))
     if (past := trial.history) is None:
         raise FileError(f"{path} holds no learning curve. Name a run folder, or a training log.")
-    config = past.config and past.config.replace(**handed_in)
+    given = Given(base=past.config, options=handed_in)
+    given.layers()  # which refuses a wrong name or value
     findings = rules.apply(past)
     if env is not None:
-        source = resolve(env)
-        probed, _ = examine(source, config or Config.from_preset(source.preset, **handed_in))
+        probed, _ = examine(resolve(env), given)
         findings = ranked([*findings, *_bearing_on(probed, findings)])
     result = {
         "env": past.env,
@@ -63,7 +64,7 @@ def diagnose(
         "notes": trial.notes,
     }
     if confirm:
-        if config is None:
+        if past.config is None:
             raise ConfigError(f"{path} is no trueppo run, so it cannot be rerun. Drop --confirm.")
         place = path if path.is_dir() else path.parent
         result["confirmations"] = confirm_advice(place, past.steps, findings, env, handed_in)
@@ -99,7 +100,10 @@ def confirm_advice(
     """A verdict on each of the first findings whose advice is settings. Nothing is written."""
     from trueppo.runs import reopening  # with torch, which a plain diagnosis can spare
 
-    source, config = reopening.stored_run(path, env, handed_in)
+    source, given = reopening.stored_run(path, env, handed_in)
+    config = Config().overlaid(
+        *[("default", layer) for layer in given.layers()]
+    )  # needing no notes
     start = folder.read_info(path).get("init_from")
     if usercode.is_placeholder(start):
         raise ConfigError(f"{path} started from an Agent that no file holds. Drop --confirm.")
@@ -139,11 +143,12 @@ def confirm_advice(
 
 def rerun(env: EnvLike | EnvSource, config: Config, init_from: str | None = None) -> float | None:
     """Its `late_score`, or None if it fails."""
-    from trueppo.runs.run import PlainRun  # with torch, which a plain diagnosis can spare
+    from trueppo.runs.run import Run  # with torch, which a plain diagnosis can spare
 
-    quiet = copy.deepcopy(config).replace(eval_every=None, eval_episodes=0)  # parts have state
+    # Parts have state, so each rerun has copies.
+    quiet = copy.deepcopy(config).replace(eval_every=None, eval_episodes=0, live_diagnosis=False)
     try:
-        with PlainRun(env, quiet, init_from=init_from) as run:
+        with Run(env, quiet, init_from=init_from) as run:
             ended = [(e.global_step, e.score) for iteration in run for e in iteration.episodes]
     except RunError as error:
         log.warning(f"The rerun of seed {config.seed} failed: {error}")

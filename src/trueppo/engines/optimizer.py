@@ -4,10 +4,11 @@ Each engine takes Adam's steps itself. Those of the user's optimiser are left to
 so are Muon's on torch.
 """
 
-import dataclasses
+import copy
 import functools
 import inspect
 import itertools
+import logging
 import math
 from collections.abc import Callable
 from typing import Any
@@ -17,12 +18,15 @@ import torch
 from torch import Tensor
 from torch.optim.adam import adam
 
+from trueppo.config import Config
 from trueppo.engines import muon
 from trueppo.errors import ConfigError
 from trueppo.networks.actor_critic import ActorCritic
 from trueppo.ppo.parts import from_storable, to_storable
 from trueppo.ppo.rollout import Half
 from trueppo.system.storage import State
+
+log = logging.getLogger(__name__)
 
 BETA1, BETA2 = 0.9, 0.999
 CLIP_EPSILON = 1e-6  # as in torch.nn.utils.clip_grad_norm_
@@ -32,57 +36,46 @@ _PLAIN: Any = {"max_exp_avg_sqs": [], "amsgrad": False, "weight_decay": 0, "maxi
 adam_step = functools.partial(adam, beta1=BETA1, beta2=BETA2, fused=True, **_PLAIN)
 
 
-@dataclasses.dataclass(frozen=True)
-class OptimizerSpec:
-    optimizer: Any  # "adam", "muon", or the user's factory, already imported
-    learning_rate: float
-    value_learning_rate: float | None
-    adam_epsilon: float
-    adam_style: str
-    max_grad_norm: float | None
-    grad_norm_of: str
-    muon_ratio: float
-    policy_head_ratio: float
-    std_ratio: float
-
-
 class Optimizer:
-    def __init__(self, network: ActorCritic, spec: OptimizerSpec) -> None:
-        self.spec, size = spec, len(network.flat)
+    def __init__(self, network: ActorCritic, config: Config) -> None:
+        """`config` has the user's optimiser in place of its name."""
+        size = len(network.flat)
         self.gradient = torch.zeros_like(network.flat)
         self.gradient_views = network.views(self.gradient)
         self.moments = network.flat.new_zeros((2, size))
         self.steps = {"both": 0, "policy": 0, "value": 0}
         # The stretch of the flat buffer that each optimiser moves.
         self.spans: dict[Half, slice] = {"both": slice(0, size)}
-        if spec.value_learning_rate is not None:
+        if config.value_learning_rate is not None:
             self.spans = {"policy": slice(0, network.split), "value": slice(network.split, size)}
         # What steering by the KL has made of each tower's rate: a number, or a tensor of one.
-        self.paces: dict[str, Any] = {"policy": 1.0, "value": 1.0}
-        self.pool: Callable[[Tensor], None] | None = None  # sums a gradient over all processes
+        self.step_scales: dict[str, Any] = {"policy": 1.0, "value": 1.0}
+        self.all_reduce: Callable[[Tensor], None] | None = (
+            None  # sums a gradient over all processes
+        )
         self._network, self._flat, self.split = network, network.flat, network.split
-        hidden = network.hidden_matrices() if spec.optimizer == "muon" else []
+        hidden = network.hidden_matrices() if config.optimizer == "muon" else []
         self.matrices = [(int(p.storage_offset()), len(p), p[0].numel()) for p in hidden]
         self.matrices = [matrix for matrix in self.matrices if muon.is_affordable(*matrix[1:])]
         self._pairs = list(zip(network.in_flat, self.gradient_views, strict=True))
-        self._first_rates = _rates(spec)
         self.own: dict[Half, torch.optim.Optimizer] = {}
-        for half, span in self.spans.items() if callable(spec.optimizer) else ():
+        for half, span in self.spans.items() if callable(config.optimizer) else ():
             parameters = [
                 p for p in network.in_flat if span.start <= p.storage_offset() < span.stop
             ]
-            self.own[half] = _build(spec.optimizer, parameters, self._first_rates[half])
-        self.retune(spec)
+            self.own[half] = _build(config.optimizer, parameters, _rates(config)[half])
+        self._takes_rate = takes_rate(config.optimizer)
+        self._first_groups = {half: _hyperparameters(own) for half, own in self.own.items()}
+        self.retune(config)
 
-    def retune(self, spec: OptimizerSpec) -> None:
+    def retune(self, config: Config) -> None:
         """Take other numbers from the next step on. The moments stay."""
-        self.spec, self.rates = spec, _rates(spec)
-        # The user's optimiser has rates of its own, which change in proportion.
-        self._own_scales = {k: self.rates[k] / (self._first_rates[k] or 1) for k in self.own}
+        self.config, self.rates = config, _rates(config)
         for half, own in self.own.items():
-            self.rates[half] = (
-                float(own.param_groups[0].get("lr", math.nan)) * self._own_scales[half]
-            )
+            # A function of the user's chooses its own rate, until a schedule or `run.set` does.
+            setting = "value_learning_rate" if half == "value" else "learning_rate"
+            if not (self._takes_rate or config.sources.get(setting) == "change"):
+                self.rates[half] = float(own.param_groups[0].get("lr", math.nan))
         self.stretches = self._stretches(self._network)
         self.clipped = {half: self._clipped(span) for half, span in self.spans.items()}
         self.for_adam = {half: self._for_adam(half) for half in self.spans}
@@ -90,9 +83,9 @@ class Optimizer:
     def _stretches(self, network: ActorCritic) -> np.ndarray:
         """Rows of start, stop and ratio to the learning rate: all that Adam steps."""
         ratios = {at: (at + rows * columns, 0.0) for at, rows, columns in self.matrices}
-        head, spec = network.policy, self.spec
-        stds = ((std, spec.std_ratio) for std in (head.log_std, head.std))
-        for parameter, ratio in ((head.linear.weight, spec.policy_head_ratio), *stds):
+        head, config = network.policy, self.config
+        stds = ((std, config.std_ratio) for std in (head.log_std, head.std))
+        for parameter, ratio in ((head.linear.weight, config.policy_head_ratio), *stds):
             if parameter is not None and ratio != 1:
                 at = int(parameter.storage_offset())
                 ratios[at] = at + parameter.numel(), ratio
@@ -106,17 +99,17 @@ class Optimizer:
 
     def _clipped(self, span: slice) -> list[Tensor]:
         """The parts of the gradient whose norms are bounded."""
-        is_apart = self.spec.grad_norm_of == "each_network" and self._network.critic is not None
+        is_apart = self.config.grad_norm_of == "each_network" and self._network.critic is not None
         if is_apart and span.start < self.split < span.stop:
             return [self.gradient[: self.split], self.gradient[self.split :]]
         return [self.gradient[span]]
 
     def _for_adam(self, half: Half) -> list[tuple[str, float, dict[str, Any]]]:
-        """Calls of `adam_step`: the tower whose pace it takes, its rate, and its tensors."""
+        """Calls of `adam_step`: the tower whose step_scale it takes, its rate, and its tensors."""
         buffers = {"params": self._flat, "grads": self.gradient}
         buffers |= {"exp_avgs": self.moments[0], "exp_avg_sqs": self.moments[1]}
         groups: dict[tuple[str, float], list[slice]] = {}
-        for start, stop, ratio in () if callable(self.spec.optimizer) else self.stretches.tolist():
+        for start, stop, ratio in () if self.own else self.stretches.tolist():
             if self.spans[half].start <= start < self.spans[half].stop:
                 key = self._tower(start), self.rates[half] * ratio
                 groups.setdefault(key, []).append(slice(int(start), int(stop)))
@@ -128,24 +121,25 @@ class Optimizer:
     def step_others(self, half: Half, rate_scale: float, bf16: bool = False) -> None:
         """What is not Adam's of a step on `gradient`."""
         if self.own:
-            if not (pace := float(self.paces[half.replace("both", "policy")])):
+            if not (step_scale := float(self.step_scales[half.replace("both", "policy")])):
                 self.gradient[: self.split] = 0  # the policy is held still, and the critic learns
-            self._step_own(half, rate_scale * (pace or 1) * self._own_scales[half])
+            self._step_own(half, rate_scale * (step_scale or 1))
         for at, rows, columns in self.matrices:
             if self.spans[half].start <= at < self.spans[half].stop:
                 buffers = self._flat, self.gradient, self.moments[0]
                 matrices: Any = (b[at : at + rows * columns].view(rows, columns) for b in buffers)
-                rate = self.rates[half] * self.spec.muon_ratio * rate_scale
-                muon.step(*matrices, rate=rate * self.paces[self._tower(at)], bf16=bf16)  # type: ignore[misc]
+                rate = self.rates[half] * self.config.muon_ratio * rate_scale
+                muon.step(*matrices, rate=rate * self.step_scales[self._tower(at)], bf16=bf16)  # type: ignore[misc]
 
     def _step_own(self, half: Half, rate_scale: float) -> None:
-        """The schedule is applied to the optimiser's own rates."""
+        """The first group takes the rate in force, and any others keep their ratio to it."""
         for parameter, gradient in self._pairs:
             parameter.grad = gradient
         groups = [group for group in self.own[half].param_groups if "lr" in group]
         rates = [group["lr"] for group in groups]
         for group in groups:
-            group["lr"] = group["lr"] * rate_scale
+            ratio = group["lr"] / rates[0] if rates[0] else 1
+            group["lr"] = self.rates[half] * ratio * rate_scale
         self.own[half].step()
         for group, rate in zip(groups, rates, strict=True):
             group["lr"] = rate
@@ -158,34 +152,75 @@ class Optimizer:
         moments[abs(moments) < _NEGLIGIBLE] = 0
 
     def state_dict(self) -> State:
-        own = {half: optimizer.state_dict() for half, optimizer in self.own.items()}
+        own = {
+            half: {
+                "kind": type(optimizer).__name__,
+                "first_groups": self._first_groups[half],
+                **optimizer.state_dict(),
+            }
+            for half, optimizer in self.own.items()
+        }
         return {
             "moments": np.array(self.moments.cpu().numpy()),
             "steps": dict(self.steps),
-            "paces": {tower: float(pace) for tower, pace in self.paces.items()},
+            "step_scales": {
+                tower: float(step_scale) for tower, step_scale in self.step_scales.items()
+            },
             "own": to_storable(own, "The state_dict of optimizer"),
         }
 
     def load_state_dict(self, state: State) -> None:
-        # An older checkpoint has no moments for the parameters of losses, which come first.
-        self.moments[:, -state["moments"].shape[1] :].copy_(torch.tensor(state["moments"]))
-        self.steps = dict(state["steps"])
-        self.paces |= state.get("paces", {})
+        # The parameters of the user's losses come first, and those losses may have changed since.
+        moments, size = torch.tensor(state["moments"]), len(self._flat)
+        shared = (
+            size if moments.shape[1] == size else sum(map(Tensor.numel, self._network.trainable()))
+        )
+        self.moments[:, -shared:].copy_(moments[:, -shared:])
+        self.steps, self.step_scales = dict(state["steps"]), dict(state["step_scales"])
         for half, optimizer in self.own.items():
-            optimizer.load_state_dict(from_storable(state["own"])[half])
+            _restore(optimizer, from_storable(state["own"])[half])
 
 
-def _rates(spec: OptimizerSpec) -> dict[Half, float]:
+def _hyperparameters(optimizer: torch.optim.Optimizer) -> list[dict[str, Any]]:
+    return list(map(copy.deepcopy, optimizer.state_dict()["param_groups"]))
+
+
+def _restore(optimizer: torch.optim.Optimizer, stored: dict[str, Any]) -> None:
+    """Its moments go on, under any hyperparameter that the user has changed since."""
+    fresh, kind = _hyperparameters(optimizer), type(optimizer).__name__
+    firsts = stored["first_groups"]
+    is_same = (
+        stored["kind"] in (kind, None)
+        and len(firsts) == len(fresh)
+        and all(
+            first.keys() <= now.keys() and first["params"] == now["params"]
+            for first, now in zip(firsts, fresh, strict=True)
+        )
+    )
+    if not is_same:
+        log.warning(f"The optimiser, {kind}, is not that of the checkpoint, so it starts afresh.")
+        return
+    for group, first, now in zip(stored["param_groups"], firsts, fresh, strict=True):
+        group.update({name: value for name, value in now.items() if first.get(name) != value})
+    optimizer.load_state_dict(stored)
+
+
+def _rates(config: Config) -> dict[Half, float]:
     """Each optimiser's, before any schedule."""
-    if spec.value_learning_rate is None:
-        return {"both": spec.learning_rate}
-    return {"policy": spec.learning_rate, "value": spec.value_learning_rate}
+    if config.value_learning_rate is None:
+        return {"both": config.learning_rate}
+    return {"policy": config.learning_rate, "value": config.value_learning_rate}
+
+
+def takes_rate(factory: Any) -> bool:
+    """A class such as `torch.optim.SGD` is given the rate. A function chooses its own."""
+    if isinstance(factory, functools.partial):
+        return "lr" not in factory.keywords and takes_rate(factory.func)
+    return inspect.isclass(factory) and "lr" in inspect.signature(factory).parameters
 
 
 def _build(factory: Any, parameters: list[Any], rate: float) -> torch.optim.Optimizer:
-    """A class such as `torch.optim.SGD` is given the rate. A function chooses its own."""
-    takes_rate = inspect.isclass(factory) and "lr" in inspect.signature(factory).parameters
-    optimizer = factory(parameters, lr=rate) if takes_rate else factory(parameters)
+    optimizer = factory(parameters, lr=rate) if takes_rate(factory) else factory(parameters)
     if not isinstance(optimizer, torch.optim.Optimizer):
         raise ConfigError(
             f"optimizer returned a {type(optimizer).__name__}. Return a torch.optim.Optimizer of "

@@ -1,43 +1,44 @@
-"""Choosing how a source's environments are run."""
+"""Opening many environments as one."""
 
 import functools
-
-import numpy as np
+from collections.abc import Callable
 
 from trueppo.envs.contract import VectorEnv
+from trueppo.envs.description import Specimen
 from trueppo.envs.settings import EnvSettings
-from trueppo.envs.source import EnvSource
 from trueppo.envs.spaces.layouts import require_rollout_memory
-from trueppo.envs.vector.batch import Batch
+from trueppo.envs.vector.batch import Batch, Seeds
 from trueppo.envs.vector.foreign import ForeignVector
-from trueppo.envs.vector.listed import EnvList
+from trueppo.envs.vector.listed import EnvList, Factory
 from trueppo.envs.vector.replay import ReplayableBatch
-from trueppo.envs.vector.staffing import worker_count
 from trueppo.envs.vector.workers import WorkerEnvs
-from trueppo.errors import ConfigError
 from trueppo.system import machine
 
 
 def build_envs(
-    source: EnvSource, settings: EnvSettings, seeds: np.random.SeedSequence, rendered: bool = False
+    specimen: Specimen,
+    settings: EnvSettings,
+    seeds: Seeds,
+    workers: int = 0,
+    wrap: Callable[[Factory], Factory] = lambda factory: factory,
+    read_as: EnvSettings | None = None,
 ) -> VectorEnv:
-    """A vector environment, reset and ready to step."""
-    require_rollout_memory(settings.num_envs, settings.rollout_steps)
-    factory = functools.partial(source.make, settings, rendered)
+    """A vector environment, reset and ready to step.
+
+    Where `wrap` gives each environment other spaces, `read_as` has the settings for those.
+    """
+    read_as = read_as or settings
+    require_rollout_memory(read_as.num_envs, read_as.rollout_steps)
     envs: VectorEnv
-    if source.vector is not None:
-        if settings.env_kwargs and source.made_with is None:
-            raise ConfigError(
-                "env_kwargs cannot reach inside a ready vector environment. Give them where you "
-                "build it, or hand in its class."
-            )
-        envs = Batch(ForeignVector(source.vector, settings), settings, seeds)
-    elif workers := worker_count(source, settings):
-        source.drop_first_made()
-        envs = WorkerEnvs(factory, settings, seeds, workers)
+    if specimen.vector is not None:
+        envs = Batch(ForeignVector(specimen.vector, read_as), read_as, seeds)
+    elif workers:
+        specimen.close()
+        factory = wrap(functools.partial(specimen.source.make, settings))
+        envs = WorkerEnvs(factory, read_as, seeds, workers)
     else:
-        simulator = EnvList(factory, settings, range(settings.num_envs))
-        envs = ReplayableBatch(simulator, settings, seeds)
+        factory = wrap(functools.partial(specimen.make, settings))
+        envs = ReplayableBatch(EnvList(factory, read_as, range(read_as.num_envs)), read_as, seeds)
     try:
         envs.reset()
     except BaseException:

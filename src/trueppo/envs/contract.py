@@ -7,9 +7,9 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from trueppo.envs.recording import Recording
 from trueppo.envs.spaces.layouts import Layouts
 from trueppo.envs.spaces.observations import MASK, Arrays
-from trueppo.envs.tape import Tape
 from trueppo.errors import ConfigError
 from trueppo.system.storage import State
 
@@ -55,9 +55,9 @@ class Step:
     def other_rows(self) -> Any:
         return (~self.truncated).nonzero()[0]
 
-    def tape(self) -> "Tape":
+    def recording(self) -> "Recording":
         """A record of the steps after this one."""
-        return Tape(self)
+        return Recording(self)
 
     def rows(self, start: int, stop: int) -> "Step":
         obs, final_obs = (
@@ -75,6 +75,8 @@ class VectorEnv(abc.ABC):
     latest: Step
     has_time_limit: bool
     workers: int = 0
+    was_changed: bool = False  # through `reach`, so that it may differ from a new one
+    clock_keeper: Any = None  # as in `Simulator`
 
     @abc.abstractmethod
     def reset(self) -> None:
@@ -98,6 +100,18 @@ class VectorEnv(abc.ABC):
 
         Returns the environments that start a fresh episode instead, each with the reason.
         """
+
+    def begin_at(self, episodes: np.ndarray) -> None:
+        """Start the episode of this number in each environment."""
+        states = [{"episode": number - 1, "changes": []} for number in episodes.tolist()]
+        self.load_state_dict(states, obstacle="they are to start afresh")
+
+    def put_aside(self) -> None:
+        """Close the environments until `take_back`. Their states must then be loaded."""
+        raise NotImplementedError
+
+    def take_back(self) -> None:
+        raise NotImplementedError
 
     @abc.abstractmethod
     def close(self) -> None: ...

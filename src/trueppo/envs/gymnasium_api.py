@@ -1,6 +1,8 @@
 """Reading what one Gymnasium environment returns. Training and `check` hold it to these rules."""
 
 import contextlib
+import inspect
+import math
 import numbers
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
@@ -11,7 +13,7 @@ import numpy as np
 from trueppo.envs.contract import MASK_NAME, PreparedEnv
 from trueppo.envs.spaces import tree
 from trueppo.envs.spaces.observations import BadValue, as_array
-from trueppo.errors import suggest
+from trueppo.errors import ConfigError, suggest
 
 FindMask = Callable[[Any, Any], Any]  # of an observation and its info
 _WIDEST, _DEEPEST = 32, 8  # of a value in `info`. A wider array is logged as its mean.
@@ -22,11 +24,35 @@ NEW_API = (
 )
 
 
+def spaces_of(env: Any, index: int, name: str = "its factory") -> tuple[Any, Any]:
+    if not isinstance(env, gym.Env):
+        raise ConfigError(
+            f"Environment {index}: {name} gave a {type(env).__name__}, not a gymnasium.Env. "
+            "Derive it from gymnasium.Env, or from one of PettingZoo's classes."
+        )
+    for space in ("observation_space", "action_space"):
+        if not hasattr(env, space):
+            raise NoSpace(f"Environment {index} has no {space}. Set it in __init__.")
+    return env.observation_space, env.action_space
+
+
+class NoSpace(ConfigError):
+    pass
+
+
+def close(env: Any) -> None:
+    """A game or a simulator may have no such method."""
+    getattr(env, "close", lambda: None)()
+
+
 def reset(env: gym.Env[Any, Any], seed: int) -> tuple[Any, dict[str, Any]]:
     try:
         result: Any = env.reset(seed=seed)
     except TypeError as error:
-        if "reset() got an unexpected keyword argument" not in str(error):
+        parameters = inspect.signature(env.unwrapped.reset).parameters.values()
+        names = {"seed", "options"} - {parameter.name for parameter in parameters}
+        is_open = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters)
+        if is_open or not (names if isinstance(env, gym.Wrapper) else names & {"seed"}):
             raise
         raise BadValue(f"{error}, as in the old Gym API", cure=NEW_API) from None
     if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
@@ -115,6 +141,7 @@ def wrappers(env: gym.Env[Any, Any]) -> Iterator[gym.Wrapper[Any, Any, Any, Any]
         env = env.env
 
 
-def has_time_limit(env: gym.Env[Any, Any]) -> bool:
-    limits = (isinstance(wrapper, gym.wrappers.TimeLimit) for wrapper in wrappers(env))
-    return isinstance(env, PreparedEnv) or any(limits)
+def time_limit(env: gym.Env[Any, Any]) -> float | None:
+    """The steps after which it is cut. That of Atari counts frames, and is given as infinite."""
+    limits = (w._max_episode_steps for w in wrappers(env) if isinstance(w, gym.wrappers.TimeLimit))
+    return min(limits, default=math.inf if isinstance(env.unwrapped, PreparedEnv) else None)

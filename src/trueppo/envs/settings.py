@@ -1,9 +1,20 @@
-"""The settings that environments read. `Config` documents them."""
+"""The settings that environments read. `Config` documents them.
+
+Workers get these, and not the whole `Config`, whose parts would make them import torch.
+"""
 
 import dataclasses
-from typing import Any, Literal
+from typing import Any, Self
 
+from trueppo.config import Config
 from trueppo.envs.atari.games import GameSettings
+
+# Under these, an action's numbers from -1 to 1 span its space evenly, as random play needs.
+UNIFORM_ACTIONS: dict[str, Any] = {
+    "scale_actions": True,
+    "count_scale": "linear",
+    "distribution": "gaussian",
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -17,19 +28,22 @@ class EnvSettings(GameSettings):
     unit_free: bool
     critic_only_keys: tuple[str, ...]
     ignore_keys: tuple[str, ...]
-    state_width: int  # of a game's state, which a central critic sees beside the observation
     scale_actions: bool
     count_scale: str
     distribution: str
     num_envs: int
-    first_env: int  # its number in the whole run, where other processes step those before it
     rollout_steps: int
-    workers: int | Literal["auto"]
-    threads: int | Literal["auto"]
     worker_timeout_s: float | None
-    # What `auto` weighs workers by.
-    planned_steps: int
-    collects_alone: bool  # the settings let a worker act for a whole rollout by itself
+    state_width: int = 0  # of a game's state, which a central critic sees beside the observation
+    first_env: int = 0  # its number in the whole run, where other processes step those before it
+
+    @classmethod
+    def of(cls, config: Config, **instead: Any) -> Self:
+        names = (f.name for f in dataclasses.fields(cls) if f.default is dataclasses.MISSING)
+        values = {name: getattr(config, name) for name in names}
+        if config.encoder == "mlp":
+            values["image_layout"] = "flat"
+        return cls(**values | instead)
 
     @property
     def time_limit(self) -> int | None:

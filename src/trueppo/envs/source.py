@@ -5,109 +5,100 @@ import dataclasses
 import functools
 import inspect
 import re
-from collections.abc import Callable, Mapping
-from typing import Any, cast
+import sys
+from collections.abc import Callable, Collection, Mapping
+from pathlib import Path
+from typing import Any
 
 import gymnasium as gym
-from gymnasium.envs.registration import EnvSpec
+from gymnasium.envs.registration import EnvSpec, load_env_creator
 
+from trueppo.envs.adapters.batched import innermost, is_batched
 from trueppo.envs.atari import games
 from trueppo.envs.atari.env import AtariEnv
 from trueppo.envs.players.table import is_game
 from trueppo.envs.settings import EnvSettings
-from trueppo.envs.vector.batched import Adapter, as_vector
 from trueppo.errors import ConfigError, install_advice, suggest
-from trueppo.system import usercode
-from trueppo.system.fingerprints import fingerprint
+from trueppo.system import identity, usercode
 
 EnvLike = str | Callable[..., Any] | gym.Env[Any, Any] | gym.vector.VectorEnv[Any, Any, Any] | Any
 
 # Ids that are registered only once their package is imported.
 _PLUGINS = {"MiniGrid-": "minigrid", "BabyAI-": "minigrid", "dm_control/": "shimmy"}
-# Like a registered id, these name a library's own environments, and no code of a stranger's.
-_PUBLISHED_GAME = re.compile(
-    r"(pettingzoo\.(classic|butterfly|sisl|atari)|mpe2)(\.[a-z]\w*)+:(parallel_|raw_)?env"
-)
-_PRESETS = {".mujoco": "mujoco", ".classic_control": "classic", ".box2d.lunar": "classic"}
+_ID = "id "  # begins the alias of a registered id
+# Of `gym.make`, and not of the environment.
+_MAKE_OPTIONS = ("max_episode_steps", "disable_env_checker")
 
 
 @dataclasses.dataclass(frozen=True)
 class EnvSource:
+    """One of the last five says where it comes from. With none, `name` is that of a factory."""
+
     name: str  # as files record it
     short_name: str  # safe as a folder's name
-    game: str | None = None
+    game: str | None = None  # of Atari
     # The spec itself is kept, since a worker cannot see what the user's script registered.
     spec: EnvSpec | None = None
     factory: Callable[..., Any] | None = None
-    instance: Any = dataclasses.field(default=None, compare=False)  # that the factory copies
-    vector: Any = None  # the user's batched simulator, as a Gymnasium vector environment
-    players: int = 0  # of a PettingZoo environment
-    made_with: dict[str, Any] | None = None  # the arguments, once `examined` has called the factory
-    _first_made: list[Any] = dataclasses.field(default_factory=list, compare=False)
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_first_made": []}
-
-    def examined(self, env_kwargs: Mapping[str, Any]) -> "EnvSource":
-        """Knowing what kind of environment its factory gives, which only a call can show.
-
-        What that call makes is not wasted: `make` hands it out first.
-        """
-        is_known = self.made_with is not None and (
-            self.vector is None or fingerprint(self.made_with) == fingerprint(dict(env_kwargs))
-        )
-        is_ready = self.instance is not None or (self.vector is not None and not self.factory)
-        if is_known or is_ready or self.game or self.spec:
-            return self
-        factory = self.factory or usercode.import_object(self.name)
-        if not callable(factory) or _is_single(factory):
-            return self
-        made = self._called(factory, dict(env_kwargs))
-        if (vector := as_vector(made)) is not None:
-            return dataclasses.replace(
-                self, factory=factory, vector=vector, made_with=dict(env_kwargs)
-            )
-        players = _players(made, self.name) if is_game(made) else 0
-        return dataclasses.replace(
-            self, players=players, made_with=dict(env_kwargs), _first_made=[made]
-        )
-
-    def drop_first_made(self) -> None:
-        while self._first_made:
-            getattr(self._first_made.pop(), "close", lambda: None)()
+    instance: Any = dataclasses.field(default=None, compare=False)  # to be copied
+    simulator: Any = None  # a batched one that the user has built, and will close
 
     @property
     def entry_point(self) -> str:
         return str(self.spec.entry_point) if self.spec else ""
 
-    @property
-    def preset(self) -> str:
-        """The preset that serves when none is named."""
-        known = (v for k, v in _PRESETS.items() if f"gymnasium.envs{k}" in self.entry_point)
-        return "atari" if self.game else "games" if self.players > 1 else next(known, "default")
-
-    def fingerprint(self) -> str:
-        """Of what its name leaves open: its code, or the arguments that it was registered with."""
+    def code(self) -> Any:
+        """The class or function that builds it. An object has only its class to show."""
+        if self.game:
+            return AtariEnv
         if self.spec:
-            return fingerprint(
-                [self.spec.entry_point, self.spec.kwargs, self.spec.max_episode_steps]
-            )
-        if self.vector is not None and self.factory:
-            return fingerprint(self.factory)
-        if isinstance(self.vector, Adapter):
-            return fingerprint(type(self.vector.simulator))
-        if (made := self.instance or self.vector) is not None:
-            inner = getattr(made, "unwrapped", made)
-            numbers = {k: v for k, v in vars(inner).items() if isinstance(v, int | float)}
-            return fingerprint([made, inner, numbers if self.instance else None])
-        return fingerprint(self.game or self.factory or usercode.import_object(self.name))
+            entry = self.spec.entry_point
+            return load_env_creator(entry) if isinstance(entry, str) else entry
+        if self.instance is not None or self.simulator is not None:
+            return type(innermost(self.simulator if self.instance is None else self.instance))
+        return self.factory or usercode.import_object(self.name)
 
-    def make(
-        self, settings: EnvSettings, rendered: bool = False, **extra: Any
-    ) -> gym.Env[Any, Any]:
+    def checksum(self) -> str:
+        """Of what its name leaves open: its code, and what it was registered or built with."""
+        if self.spec:
+            return identity.checksum([self.code(), self.spec.kwargs, self.spec.max_episode_steps])
+        return identity.checksum(
+            self.game or (self.code() if self.instance is None else self.instance)
+        )
+
+    def aliases(self) -> list[str]:
+        """What its other names have in common with this one: its file, or its code's text."""
+        if self.game:
+            return [self.game]
+        code = self.code()
+        while isinstance(code, functools.partial):
+            code = code.func
+        name = getattr(code, "__qualname__", type(code).__qualname__)
+        module = sys.modules.get(getattr(code, "__module__", ""))
+        in_file = f"{Path(getattr(module, '__file__', None) or '').stem}:{name}"
+        aliases = [identity.checksum(code), *([] if "<lambda>" in name else [in_file])]
+        return aliases + ([_ID + self.spec.id] if self.spec else [])
+
+    def is_among(self, aliases: Collection[str]) -> bool:
+        """Whether it is the environment that had these, and so takes that one's arguments."""
+        if self.instance is not None or self.simulator is not None:
+            return False
+        if self.spec and any(alias.startswith(_ID) for alias in aliases):
+            return _ID + self.spec.id in aliases  # two ids may share one class
+        # An alias with no file stands for this name in any file.
+        bare = {self.name.rpartition(":")[2].strip("<>"), getattr(self.code(), "__name__", "")}
+        return not {*self.aliases(), *(f":{name}" for name in bare)}.isdisjoint(aliases)
+
+    def make(self, settings: EnvSettings, rendered: bool = False, **extra: Any) -> Any:
         """`rendered` asks for RGB pictures, where the environment takes a `render_mode`."""
         kwargs = {**settings.env_kwargs, **extra}
-        _refuse_lost(kwargs)
+        for key in (
+            k for k, v in kwargs.items() if isinstance(v, str) and v == usercode.LOST_ARGUMENT
+        ):
+            raise ConfigError(
+                f"env_kwargs[{key!r}] was a Python object, which a file cannot hold. Hand "
+                "in env_kwargs again."
+            )
         if self.game:
             if settings.env_kwargs:
                 raise ConfigError(
@@ -115,33 +106,24 @@ class EnvSource:
                     "sticky_actions and full_action_space."
                 )
             return AtariEnv(games.rom_id(self.game), settings, **kwargs)
+        if self.instance is not None or self.simulator is not None:
+            if kwargs:
+                raise ConfigError(
+                    f"env_kwargs cannot reach inside a ready environment such as {self.name}. Give "
+                    "them where you build it, or hand in its class."
+                )
+            return self.simulator if self.instance is None else _copy_of(self.instance)
         drawing = {"render_mode": "rgb_array"} if rendered else {}
         if self.spec:
             return self._make_registered(self.spec, settings, kwargs | drawing)
-        factory = self.factory or usercode.import_object(self.name)
-        if rendered and _misfit(factory, kwargs | drawing) is None:
+        factory = self.code()
+        if _misfit(factory, kwargs | drawing) is None:
             kwargs |= drawing
-        if self._first_made and fingerprint(kwargs) == fingerprint(self.made_with):
-            env = self._first_made.pop()
-        else:
-            self.drop_first_made()
-            env = self._called(factory, kwargs)
-        if not (is_game(env) if self.players else isinstance(env, gym.Env)):
-            raise ConfigError(
-                f"Environment 0: {self.name} gave a {type(env).__name__}, not a gymnasium.Env. "
-                "Derive it from gymnasium.Env, or from one of PettingZoo's classes."
-            )
-        return cast(gym.Env[Any, Any], env)
-
-    def _called(self, factory: Callable[..., Any], kwargs: dict[str, Any]) -> Any:
-        _refuse_lost(kwargs)
-        if misfit := _misfit(factory, kwargs):
+        elif misfit := _misfit(factory, kwargs):
             raise ConfigError(f"Cannot call {self.name}: {misfit}. Correct env_kwargs.")
         return factory(**kwargs)
 
-    def _make_registered(
-        self, spec: EnvSpec, settings: EnvSettings, kwargs: dict[str, Any]
-    ) -> gym.Env[Any, Any]:
+    def _make_registered(self, spec: EnvSpec, settings: EnvSettings, kwargs: dict[str, Any]) -> Any:
         # Our own checks name the environment and field, and cost less than Gymnasium's.
         options = {"max_episode_steps": settings.max_episode_steps, "disable_env_checker": True}
         try:
@@ -149,16 +131,16 @@ class EnvSource:
         except (gym.error.DependencyNotInstalled, ImportError) as error:
             if not self.entry_point.startswith("gymnasium."):
                 raise
-            cure = install_advice("mujoco") if "MuJoCo is not" in str(error) else ""
+            cure = install_advice("mujoco") if ".mujoco" in self.entry_point else ""
             raise ConfigError(f"{self.name} cannot be made: {error} {cure}".strip()) from None
-        except TypeError as error:
-            if not (match := re.search(r"unexpected keyword argument '(\w+)'", str(error))):
-                raise
-            if match[1] not in kwargs:
-                raise
-            raise ConfigError(
-                f"{self.name} takes no argument {match[1]!r}. Correct env_kwargs."
-            ) from None
+        except TypeError:
+            known = _parameters(self.code()) | {*_MAKE_OPTIONS, "render_mode"}
+            for name in kwargs.keys() - known:
+                raise ConfigError(
+                    f"{self.name} takes no argument {name!r}. {suggest(name, known)} Correct "
+                    "env_kwargs."
+                ) from None
+            raise
 
 
 def resolve(env: EnvLike | EnvSource) -> EnvSource:
@@ -166,21 +148,16 @@ def resolve(env: EnvLike | EnvSource) -> EnvSource:
         return env
     if isinstance(env, str):
         return _resolve_name(env.strip())
-    if (vector := as_vector(env)) is not None:
-        return EnvSource(usercode.placeholder(env), type(env).__name__, vector=vector)
-    if is_game(env):
-        name = usercode.placeholder(getattr(env, "unwrapped", env))
-        copies = functools.partial(copy.deepcopy, env)
-        players = _players(env, name)
-        return EnvSource(name, _file_safe(name), factory=copies, instance=env, players=players)
-    if isinstance(env, gym.Env):
-        name = usercode.placeholder(env.unwrapped)
-        if isinstance(env.unwrapped, gym.utils.EzPickle):
+    if is_batched(env):
+        return EnvSource(usercode.placeholder(env), type(env).__name__, simulator=env)
+    if is_game(env) or isinstance(env, gym.Env):
+        name = usercode.placeholder(inner := innermost(env))
+        if isinstance(inner, gym.utils.EzPickle) and not is_game(env):
             raise ConfigError(
                 f"A copy of this {name.strip('<>')} would silently lose its state. Hand in its "
                 "id, or a factory such as `lambda: gym.make(...)`."
             )
-        return EnvSource(name, _file_safe(name), factory=lambda: copy.deepcopy(env), instance=env)
+        return EnvSource(name, _file_safe(name), instance=_Original(env))
     if callable(env):
         name = usercode.placeholder(env)
         return EnvSource(name, _file_safe(name), factory=env)
@@ -197,7 +174,7 @@ def resolve_stored(name: str, *, trusted: bool = False) -> EnvSource:
             f"The environment was the Python object {name}, which a file cannot hold. Hand it in "
             "again with env=, or name it with --env file.py:Name."
         )
-    if usercode.names_code(name) and not (trusted or _PUBLISHED_GAME.fullmatch(name)):
+    if usercode.needs_consent(name) and not trusted:
         raise ConfigError(
             f"The environment is {name!r}, and trueppo imports no code that a file names. If you "
             "trust it, name it yourself with --env (as ENV for train, as env= in Python)."
@@ -228,35 +205,50 @@ def _resolve_name(name: str) -> EnvSource:
     )
 
 
+def aliases_of_name(name: str) -> list[str]:
+    """Where only the name is known of an environment. Nothing is imported for it."""
+    last = name.rpartition(":")[2]
+    if spec := gym.registry.get(last):
+        return [_ID + last, f":{str(spec.entry_point).rpartition(':')[2]}"]
+    return [f":{last.strip('<>')}"]
+
+
 def short_name_of(name: str) -> str:
     """All of PettingZoo's factories are called alike, so there the module tells them apart."""
     module, _, last = name.rpartition(":")
     return module.rpartition(".")[2] if module.startswith(("pettingzoo.", "mpe2.")) else last
 
 
-def _players(game: Any, name: str) -> int:
-    if not (count := len(getattr(game, "possible_agents", ()))):
-        raise ConfigError(f"{name} has no possible_agents. List every player that may ever join.")
-    return count
+class _Original:
+    """An environment to be copied. `EzPickle` would build it anew, and lose what was set since."""
+
+    def __init__(self, env: Any) -> None:
+        self.env, self.unwrapped = env, innermost(env)
+        attributes = vars(self.unwrapped) if isinstance(self.unwrapped, gym.utils.EzPickle) else {}
+        self.attributes = {name: value for name, value in attributes.items() if _can_copy(value)}
 
 
-def _is_single(factory: Any) -> bool:
-    """Whether it is surely the class of one environment. Isaac Lab's are `gym.Env`s too."""
-    if not (inspect.isclass(factory) and issubclass(factory, gym.Env)):
+def _can_copy(value: object) -> bool:
+    try:
+        copy.deepcopy(value)
+    except TypeError:  # a font or a window, which the constructor makes again
         return False
-    return "num_envs" not in (*dir(factory), *inspect.signature(factory).parameters)
+    return True
 
 
-def _refuse_lost(kwargs: Mapping[str, Any]) -> None:
-    for key, value in kwargs.items():
-        if isinstance(value, str) and value == usercode.LOST_ARGUMENT:
-            raise ConfigError(
-                f"env_kwargs[{key!r}] was a Python object, which a file cannot hold. Hand "
-                "in env_kwargs again."
-            )
+def _copy_of(original: _Original) -> Any:
+    copied = copy.deepcopy(original)
+    vars(copied.unwrapped).update(copied.attributes)
+    return copied.env
 
 
-def _misfit(factory: Any, kwargs: dict[str, Any]) -> str | None:
+def _parameters(code: Any) -> set[str]:
+    """Also those of its base classes, to which it may pass its keywords on."""
+    functions = [code, *(vars(k).get("__init__", code) for k in getattr(code, "__mro__", ()))]
+    return {name for function in functions for name in inspect.signature(function).parameters}
+
+
+def _misfit(factory: Any, kwargs: Mapping[str, Any]) -> str | None:
     try:
         inspect.signature(factory).bind(**kwargs)
     except TypeError as error:

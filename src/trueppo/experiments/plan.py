@@ -1,21 +1,32 @@
 """From environments, settings and variants to a list of trials."""
 
 import dataclasses
+import functools
 import itertools
+import logging
 import math
+import pickle
 import re
-import sys
+import subprocess
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from trueppo.config import Config
-from trueppo.config.settings import overlay, respelt, to_stored
+from trueppo.config.settings import PARTS, respelt
+from trueppo.config.stored import to_stored
 from trueppo.envs.atari import games
+from trueppo.envs.description import Description, Specimen
 from trueppo.envs.source import EnvLike, EnvSource, resolve
-from trueppo.errors import ConfigError
+from trueppo.errors import ConfigError, Error
+from trueppo.planning import effects
+from trueppo.planning.given import Given, Start
+from trueppo.planning.values import settle
 from trueppo.runs import folder, recipe
-from trueppo.training.start import Start, configured, examined
+from trueppo.system import identity, machine
+from trueppo.system.children import Child, packed
+
+log = logging.getLogger(__name__)
 
 SUITES = {
     "atari57": tuple(games.human_and_random()),
@@ -24,7 +35,7 @@ SUITES = {
     "mujoco": ("HalfCheetah-v4", "Hopper-v4", "Walker2d-v4"),  # those with published figures
     "classic": ("CartPole-v1", "Acrobot-v1", "Pendulum-v1", "LunarLander-v3"),
 }
-_MOST_TRIALS = 10_000
+_MOST_TRIALS, _BUILD_S = 10_000, 300.0
 # These may differ between a trial's start and its resume without making it another method.
 ANYWHERE = ("device", "threads", "workers", "worker_timeout_s")
 
@@ -35,6 +46,7 @@ class Trial:
     env: EnvSource  # not its name, which the trial's process may not know
     config: Config
     init_from: Start | None
+    checksums: Mapping[str, str]  # taken here, where the user's script is
 
     @property
     def total_steps(self) -> int:
@@ -44,13 +56,8 @@ class Trial:
 FollowUp = Callable[[Trial], list[Trial]]  # told of a trial that has ended, it names more to run
 
 
-def plan(
-    out: Path,
-    envs: Sequence[EnvLike],
-    trials: int,
-    methods: Mapping[str, Mapping[str, Any]],
-    preset: str | None,
-    init_from: Start | None,
+def trials_of(
+    out: Path, envs: Sequence[EnvLike], trials: int, methods: Mapping[str, Given]
 ) -> list[Trial]:
     """In every method and environment, the trials' seeds count up from `seed`, or from 1."""
     sources = _sources(envs)
@@ -59,32 +66,67 @@ def plan(
         raise ConfigError(
             f"This experiment has {count:,} trials. Ask for between 1 and {_MOST_TRIALS:,}."
         )
-    planned = []
-    for (method, settings), source in itertools.product(methods.items(), sources):
-        source = knowing_games(source, settings)
-        config = configured(source, preset, settings, init_from)
-        first = 1 if config.seed is None else config.seed
+    planned, descriptions, notes = [], dict[tuple[str, str], Description](), dict[str, None]()
+    for (method, given), source in itertools.product(methods.items(), sources):
+        built_with = given.to_build_with()
+        key = (
+            source.short_name,
+            identity.checksum([built_with.env_kwargs, built_with.max_episode_steps]),
+        )
+        env = descriptions[key] = descriptions.get(key) or described(source, built_with)
+        config = settle(env, given)
+        notes |= dict.fromkeys(effects.notes_on(env, given, config) if env.spaces else ())
+
+        first, sums = 1 if config.seed is None else config.seed, recipe.checksums(source, config)
         name = f"{method}/{source.short_name}"
-        _refuse_mixing(out / name, source, config, first, init_from)
+        trial = Trial(name, source, config.replace(seed=first), given.start, sums)
+        refuse_mixing(
+            out / name, trial, "One method cannot hold both: give another --method or --out."
+        )
         for k in range(trials):
-            planned.append(
-                Trial(f"{name}/{k + 1}", source, config.replace(seed=first + k), init_from)
-            )
+            seeded = config.replace(seed=first + k)
+            planned.append(dataclasses.replace(trial, name=f"{name}/{k + 1}", config=seeded))
+    for note in notes:
+        log.warning(note)
     # Every first trial before any second one, so that an early report already covers everything.
     return sorted(planned, key=lambda trial: int(trial.name.rpartition("/")[2]))
 
 
-def knowing_games(source: EnvSource, settings: Mapping[str, Any]) -> EnvSource:
-    """A game has a preset of its own. No other environment is built outside its trial."""
-    if "pettingzoo" not in sys.modules:
-        return source
-    (known := examined(source, settings)).drop_first_made()
-    return known if known.players else source
+def described(source: EnvSource, config: Config) -> Description:
+    """The user's own is built in another process: it may crash, or take a GPU for good.
+
+    One that cannot be built has no spaces. Its trials will fail, and say why.
+    """
+    if source.game or source.entry_point.startswith("gymnasium.envs."):
+        with Specimen(source, config) as specimen:
+            return specimen.description
+    job = functools.partial(
+        _describe,
+        source,
+        Config(env_kwargs=config.env_kwargs, max_episode_steps=config.max_episode_steps),
+    )
+    child = Child(job, machine.share(1), output=subprocess.DEVNULL)
+    try:
+        answer: Description | Error = pickle.loads(child.receive(_BUILD_S))
+    except (EOFError, TimeoutError):
+        return Description(source.name, "single", {})
+    finally:
+        child.end()
+    if isinstance(answer, Error):
+        raise answer
+    return answer
 
 
-def methods(
-    method: str, settings: Mapping[str, Any], vary: Mapping[str, Sequence[Any]]
-) -> dict[str, dict[str, Any]]:
+def _describe(source: EnvSource, config: Config, connection: Any) -> None:
+    try:
+        with Specimen(source, config) as specimen:
+            answer: object = specimen.description
+    except Error as error:
+        answer = error
+    connection.send_bytes(packed(answer))
+
+
+def methods(method: str, given: Given, vary: Mapping[str, Sequence[Any]]) -> dict[str, Given]:
     """Each method's name and settings: one for every combination of the varied values."""
     varied = respelt(vary)
     for name, values in varied.items():
@@ -103,7 +145,7 @@ def methods(
             raise ConfigError(
                 f"The method {name!r:.80} cannot be a folder's name. Keep it short, with no slash."
             )
-        by_name[name] = overlay(overlay({}, settings), chosen)
+        by_name[name] = given.with_options(**chosen)
     return by_name
 
 
@@ -115,7 +157,7 @@ def _sources(envs: Sequence[EnvLike]) -> list[EnvSource]:
     named = (SUITES.get(env.lower(), [env]) if isinstance(env, str) else [env] for env in envs)
     by_name: dict[str, EnvSource] = {}
     for source in map(resolve, itertools.chain.from_iterable(named)):
-        if source.vector is not None:
+        if source.simulator is not None:
             raise ConfigError("Trials cannot share one vector environment. Hand in a factory.")
         if by_name.setdefault(source.short_name, source) != source:
             raise ConfigError(
@@ -124,28 +166,35 @@ def _sources(envs: Sequence[EnvLike]) -> list[EnvSource]:
     return list(by_name.values())
 
 
-def _refuse_mixing(
-    path: Path, source: EnvSource, config: Config, first_seed: int, start: Start | None
-) -> None:
-    """One method holds one recipe."""
-    trials = sorted(path.glob(f"*/{folder.INFO}"))
-    checksums = recipe.checksums(source, config) if trials else {}
-    for trial in (file.parent for file in trials):
+def refuse_mixing(path: Path, first: Trial, cure: str, may_mend: bool = True) -> None:
+    """The trials under `path` must have the recipe of this first one, but for their seeds.
+
+    With `may_mend`, the code of one that has not finished may differ. Its resume records that.
+    """
+    start, sums = first.init_from, dict(first.checksums)
+    sums |= {"init_from": start.checksum} if start else {}
+    for trial in (file.parent for file in sorted(path.glob(f"*/{folder.INFO}"))):
         (env_name, stored), info = folder.read_config(trial), folder.read_info(trial)
-        seed = first_seed + int(trial.name) - 1 if trial.name.isdecimal() else stored.seed
-        theirs = {"env": env_name, **to_stored(stored), "init_from": info.get("init_from") or "off"}
-        ours = {"env": source.name, **to_stored(config.replace(seed=seed))}
+        seed = (
+            (first.config.seed or 0) + int(trial.name) - 1
+            if trial.name.isdecimal()
+            else stored.seed
+        )
+        theirs = {"env": env_name, **to_stored(stored), "init_from": info["init_from"] or "off"}
+        ours = {"env": first.env.name, **to_stored(first.config.replace(seed=seed))}
         ours["init_from"] = start.name if start else "off"
-        for name, then in info.get("checksums", {}).items():
-            now = start and start.checksum if name == "init_from" else checksums.get(name)
+
+        is_open = may_mend and info.get("status") != "done"
+        for name, now in sums.items():
+            then = info["checksums"].get(name)
             if name == "init_from" and now == then:  # the same weights, wherever they lie now
                 ours[name] = theirs[name]
-            # Code may be mended for a trial that has not finished. Its resume records that.
-            elif now and now != then and (name == "init_from" or info.get("status") == "done"):
-                theirs[name], ours[name] = f"{theirs[name]} ({then})", f"{ours[name]} ({now})"
-        for name in ours:
-            if name not in ANYWHERE and ours[name] != theirs[name]:
-                raise ConfigError(
-                    f"{trial} ran with {name} {theirs[name]}, and now it is {ours[name]}. One "
-                    "method cannot hold both: give another --method or --out."
-                )
+            elif "env" not in info["checksums"]:  # an earlier release's say nothing today
+                continue
+            elif now != then and not (is_open and name in ("env", *PARTS)):
+                how = "which cannot be compared" if identity.is_unknown(now) else now
+                theirs[name], ours[name] = f"{theirs[name]} ({then})", f"{ours[name]} ({how})"
+        for name in (name for name in ours if name not in ANYWHERE and ours[name] != theirs[name]):
+            raise ConfigError(
+                f"{trial} ran with {name} {theirs[name]}, and now it is {ours[name]}. {cure}"
+            )

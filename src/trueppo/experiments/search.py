@@ -22,19 +22,19 @@ from typing import Any
 import numpy as np
 
 from trueppo.config import Config
-from trueppo.config.settings import to_stored
+from trueppo.envs.description import Description
 from trueppo.envs.source import EnvSource
 from trueppo.errors import ConfigError, FileError, RunError, require
 from trueppo.experiments import search_space, verdict
 from trueppo.experiments.local import run_locally
 from trueppo.experiments.on_ray import run_on_ray
-from trueppo.experiments.plan import ANYWHERE, Trial
+from trueppo.experiments.plan import Trial, refuse_mixing
 from trueppo.experiments.search_space import Space
+from trueppo.planning.given import Given, Start
+from trueppo.planning.values import settle
 from trueppo.runs import folder, recipe
 from trueppo.runs.reading.readers import read_progress
 from trueppo.system import storage
-from trueppo.system.fingerprints import fingerprint
-from trueppo.training.start import Start
 
 FEWEST_CANDIDATES, _FEWEST_LEADERS, _FEWEST_PAIRS = 4, 3, 4
 _ROUNDS, _PAIRS = 2, 10  # of the race and of the confirmation, where no clock decides
@@ -47,6 +47,7 @@ _FRESH_SEEDS, _RUNG, _PROBE_ITERATIONS = 1000, 1 / 3, 4
 class Search:
     path: Path
     source: EnvSource
+    description: Description
     baseline: Config
     preset: Config
     space: Space
@@ -58,23 +59,17 @@ class Search:
 
     def __post_init__(self) -> None:
         self._optuna, self._running = require("optuna", "tune"), set[str]()
-        stored = {k: v for k, v in to_stored(self.baseline).items() if k not in ANYWHERE}
-        made_of: list[Any] = [
-            stored,
-            recipe.checksums(self.source, self.baseline),
-            repr(self.space),
-        ]
-        made_of += [self.source.name, self.start and self.start.checksum]
-        fresh: dict[str, Any] = {
+        self._checksums: dict[str, Mapping[str, str]] = {}  # by a candidate's values
+        first: dict[str, Any] = {
             "format_version": storage.FORMAT_VERSION,
-            "checksum": fingerprint(made_of),
+            "space": repr(self.space),
         }
-        first: dict[str, Any] = fresh | {"stage": "probe", "spent_s": 0.0}
-        self.state = folder.read_search(self.path) or first
-        if self.state.get("checksum") != fresh["checksum"]:
-            raise ConfigError(
-                f"{self.path} holds a search with other settings. Give another --out."
-            )
+        self.state = folder.read_search(self.path) or first | {"stage": "probe", "spent_s": 0.0}
+        cure = f"{self.path} holds a search with other settings. Give another --out."
+        if self.state["space"] not in (None, first["space"]):
+            raise ConfigError(cure)
+        probe = self._trial("search/candidate-0", {}, 0)
+        refuse_mixing((self.path / probe.name).parent, probe, cure, self.state["stage"] == "probe")
         if not (self.path / folder.SEARCH).exists() and any(self.path.glob("[!.]*")):
             raise ConfigError(f"{self.path} holds other files. Give --out a new folder.")
         self.best_score = math.nan  # of the candidates that have ended since this start
@@ -143,15 +138,23 @@ class Search:
                 getattr(self, f"_end_{stage}")()
         return wanted
 
-    def _trial(self, name: str, values: Mapping[str, Any], seed: int, share: float = 1) -> Trial:
+    def _with(self, values: Mapping[str, Any]) -> Config:
+        """What `train` would make of the baseline with these values."""
         config = search_space.applied(self.baseline, values)
+        return settle(self.description, Given.of(config, start=self.start))
+
+    def _trial(self, name: str, values: Mapping[str, Any], seed: int, share: float = 1) -> Trial:
+        config = self._with(values)
+        if (key := repr(values)) not in self._checksums:
+            self._checksums[key] = recipe.checksums(self.source, config)
         stop_at = (
             None
             if share == 1
             else max(_PROBE_ITERATIONS * config.batch_size, math.ceil(share * config.steps))
         )
         config = config.replace(seed=(self.baseline.seed or 0) + seed, stop_at=stop_at)
-        return Trial(f"{name}/{self.source.short_name}/{seed + 1}", self.source, config, self.start)
+        name = f"{name}/{self.source.short_name}/{seed + 1}"
+        return Trial(name, self.source, config, self.start, self._checksums[key])
 
     def _candidate(self, number: int, seed: int = 0, share: float = 1) -> Trial:
         values = self.state["candidates"][str(number)]
@@ -315,7 +318,7 @@ class Search:
         scores = {pair[0].config.seed: list(map(self._outcome, pair)) for pair in pairs}
         result = verdict.judged({seed: pair for seed, pair in scores.items() if None not in pair})
         tried = self.state["candidates"][str(self.state.get("winner", 0))]
-        best = search_space.applied(self.baseline, tried if result["better"] else {})
+        best = self._with(tried if result["better"] else {})
         if pairs:  # a network on torch repeats only with the same threads
             with contextlib.suppress(FileError):
                 info = folder.read_info(self.path / pairs[0][result["better"]].name)

@@ -39,7 +39,13 @@ class Range:
         return min(max(round(1 - rounded, 12) if self.from_one else rounded, self.low), self.high)
 
     def holds(self, value: Any) -> bool:
-        return isinstance(value, int | float) and self.low <= value <= self.high
+        return value == "auto" or (
+            isinstance(value, int | float) and self.low <= value <= self.high
+        )
+
+    @property
+    def example(self) -> float:
+        return self.high
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,6 +57,10 @@ class Choice:
 
     def holds(self, value: Any) -> bool:
         return value in self.values
+
+    @property
+    def example(self) -> Any:
+        return self.values[-1]
 
 
 Space = dict[str, Range | Choice]

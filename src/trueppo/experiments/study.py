@@ -7,16 +7,15 @@ import math
 import os
 from collections.abc import Generator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 from trueppo.envs.source import EnvLike
 from trueppo.errors import ConfigError, FileError
 from trueppo.experiments import plan
 from trueppo.experiments.local import run_locally
 from trueppo.experiments.on_ray import run_on_ray
+from trueppo.planning.given import Given
 from trueppo.runs import folder
-from trueppo.training.start import read_start
-from trueppo.training.team import Team
+from trueppo.training.distributed.ranks import Ranks
 
 _TAIL_BYTES = 16_384
 
@@ -36,17 +35,15 @@ class Study:
         self,
         envs: Sequence[EnvLike],
         trials: int,
-        methods: Mapping[str, Mapping[str, Any]],
-        preset: str | None,
+        methods: Mapping[str, Given],
         out: str | os.PathLike[str],
-        init_from: Any,
     ) -> None:
         self.path = Path(out).expanduser()
-        if Team.launched().size > 1:
+        if Ranks.launched().size > 1:
             raise ConfigError("An experiment starts its own processes. Run it without torchrun.")
         if self.path.is_file() or (self.path / folder.INFO).exists():
             raise ConfigError(f"{self.path} is a file or a single run. Give --out another folder.")
-        self.trials = plan.plan(self.path, envs, trials, methods, preset, read_start(init_from))
+        self.trials = plan.trials_of(self.path, envs, trials, methods)
 
     def run(self, jobs: int | None, ray: str | None) -> Generator[set[str], None, None]:
         """Yields the names of the running trials, often. Closing it pauses them."""

@@ -1,6 +1,7 @@
 """Running one trial from wherever it stands."""
 
 import contextlib
+import dataclasses
 import os
 import pickle
 import sys
@@ -9,12 +10,14 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import trueppo
 from trueppo.config.settings import PARTS, TABLES
 from trueppo.envs import gymnasium_api as api
 from trueppo.envs.players.table import Table
 from trueppo.envs.source import EnvSource
 from trueppo.errors import Error
 from trueppo.experiments.plan import ANYWHERE, Trial
+from trueppo.planning.given import Given
 from trueppo.runs import folder
 from trueppo.system import machine, watchdog
 
@@ -25,7 +28,7 @@ _HANDED_IN = ("stop_at", "eval_env", *PARTS, *TABLES, *ANYWHERE)
 
 def run_trial(trial: Trial, path: Path, after_iteration: Callable[[], None] = lambda: None) -> None:
     """A failure is recorded in the trial's folder, not raised."""
-    from trueppo.diagnosis.training.live import Run  # imports torch, which the driver does not need
+    from trueppo.runs.reopening import Reopened  # with torch, which the driver does not need
 
     path.mkdir(parents=True, exist_ok=True)
     (path / folder.ERROR).unlink(missing_ok=True)
@@ -33,9 +36,12 @@ def run_trial(trial: Trial, path: Path, after_iteration: Callable[[], None] = la
         with _watched(trial.config.worker_timeout_s, path):
             if (path / folder.INFO).exists():
                 settings = {name: getattr(trial.config, name) for name in _HANDED_IN}
-                run = Run.open(path, env=trial.env, **settings)
+                reopened = Reopened.of(path, trial.env, settings)
+                reopened.given = dataclasses.replace(reopened.given, checksums=trial.checksums)
+                run = trueppo.Run(trial.env, reopened, path)
             else:
-                run = Run(trial.env, trial.config, path, init_from=trial.init_from)
+                given = Given.of(trial.config, start=trial.init_from, checksums=trial.checksums)
+                run = trueppo.Run(trial.env, given, path)
             with run:
                 for _ in run:
                     after_iteration()

@@ -1,19 +1,25 @@
 """`tune`: from its arguments to a search."""
 
 import contextlib
+import logging
 import math
 import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from trueppo.config import Config
+from trueppo.config.settings import SETTINGS
 from trueppo.envs.source import EnvLike, resolve
 from trueppo.errors import ConfigError
 from trueppo.experiments import plan, search_space
 from trueppo.experiments.search import FEWEST_CANDIDATES, Search
+from trueppo.planning import effects
+from trueppo.planning.given import Given
+from trueppo.planning.values import settle
+from trueppo.runs.agent_files import read_start
 from trueppo.system import machine
-from trueppo.training.start import configured, read_start
+
+log = logging.getLogger(__name__)
 
 
 def tune(
@@ -34,7 +40,8 @@ def tune(
     The budget is `minutes` (30) or so many `trials`. `search` maps a setting, or `env.<argument>`,
     to a pair (low, high) or a list of values. The same call again goes on where it was.
     """
-    searching = prepare(env, minutes, trials, search, jobs, out, preset, init_from, settings)
+    given = Given(preset, options=settings, start=read_start(init_from))
+    searching = prepare(env, minutes, trials, search, jobs, out, given)
     with contextlib.closing(searching.run(ray)) as ticks:
         for _ in ticks:
             pass
@@ -49,9 +56,7 @@ def prepare(
     search: Mapping[str, Any] | None,
     jobs: int | None,
     out: str | os.PathLike[str] | None,
-    preset: str | None,
-    init_from: Any,
-    settings: Mapping[str, Any],
+    given: Given,
 ) -> Search:
     if minutes is not None and trials is not None:
         raise ConfigError("minutes and trials are both given. Keep one of them.")
@@ -61,20 +66,33 @@ def prepare(
         raise ConfigError(f"trials is {trials}. Give from {FEWEST_CANDIDATES} to 10,000.")
     if jobs is not None and jobs < 1:
         raise ConfigError(f"jobs is {jobs}, but must be 1 or more.")
-    if (source := resolve(env)).vector is not None:
+    if (source := resolve(env)).simulator is not None:
         raise ConfigError("Trials cannot share one vector environment. Hand in a factory.")
-    source, start = plan.knowing_games(source, settings), read_start(init_from)
-    baseline = configured(source, preset, settings, start)
+    description = plan.described(source, given.to_build_with())
+    baseline = settle(description, given)
     if baseline.stop_at is not None:
         raise ConfigError("A search compares whole runs. Leave out stop_at, and lower steps.")
     baseline = baseline.replace(seed=1 if baseline.seed is None else baseline.seed)
-    recipe = Config.from_preset(preset or source.preset)
-    space = (
-        search_space.parsed(search) if search else search_space.around(recipe, source.players > 1)
-    )
+    recipe = settle(description, Given(given.preset))
+    is_game = len(description.spaces) > 1
+    space = search_space.parsed(search) if search else search_space.around(recipe, is_game)
+    # A setting that is searched is given as much as one that is set.
+    searched = {
+        name: values.example for name, values in space.items() if search and name in SETTINGS
+    }
+    with contextlib.suppress(ConfigError):  # these values do not go together, and others may
+        tried = given.with_options(**searched)
+        for note in (
+            effects.notes_on(description, tried, settle(description, tried))
+            if description.spaces
+            else ()
+        ):
+            log.warning(note)
     path = Path(out or Path("tuning", source.short_name)).expanduser()
     if path.is_file():
         raise ConfigError(f"{path} is a file. Give --out a new folder.")
     threads = baseline.threads if isinstance(baseline.threads, int) else 1
     jobs, minutes = jobs or max(1, machine.cores() // threads), None if trials else minutes or 30
-    return Search(path, source, baseline, recipe, space, start, minutes, trials, jobs)
+    return Search(
+        path, source, description, baseline, recipe, space, given.start, minutes, trials, jobs
+    )

@@ -20,8 +20,8 @@ _START_S = 0.3  # of a run in a process that is running already
 def seconds_of_a_run(path: Path, config: Config) -> float:
     """From however far it has come. Its first iteration may have compiled, and is left out."""
     seconds = tables.read_numbers(path / "progress.csv", ["elapsed_s"])["elapsed_s"]
-    each = float(np.median(np.diff(seconds))) if len(seconds) > 1 else 0.0
-    return _START_S + each * config.iterations
+    iteration_s = float(np.median(np.diff(seconds))) if len(seconds) > 1 else 0.0
+    return _START_S + iteration_s * config.iterations
 
 
 def judged(pairs: Mapping[Any, list[Any]]) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """One episode as a video."""
 
 import contextlib
+import dataclasses
 import itertools
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -9,30 +10,34 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from trueppo.agents import evaluation, matches
+from trueppo.agents.agent import Agent
+from trueppo.agents.evaluation import Play
+from trueppo.agents.players import Agents
+from trueppo.agents.results import Request
 from trueppo.envs.players.opponents import positions
 from trueppo.errors import ConfigError, install_advice, require
 from trueppo.system import storage
-from trueppo.training.agent import Agent
-from trueppo.training.evaluation import Play, opened
-from trueppo.training.games import matches
-from trueppo.training.games.agents import Agents
 
 _FORMATS = (".mp4", ".gif", ".webm", ".mkv", ".mov")
 
 
-def record(agent: Agent | Agents, path: Path, opponent: Any = None, **options: Any) -> None:
-    """The options are those of an evaluation."""
+def record(agent: Agent | Agents, path: Path, request: Request) -> None:
+    """The first episode of this evaluation."""
     if path.suffix.lower() not in _FORMATS:
         raise ConfigError(f"{path} has no video format's ending. Use {' or '.join(_FORMATS)}.")
     require("imageio_ffmpeg", "video")
-    if isinstance(agent, Agents):
-        (seed,) = matches.seeds_for(options.pop("seed"), 1)
-        with matches.opened(agent, opponent=opponent, rendered=True, **options) as (table, lineups):
-            frames = (_picture(table.env.render) for _ in positions(table, lineups[0][1], seed))
-            _write(path, frames, getattr(table.env, "metadata", {}))
-    else:
-        with opened(agent, 1, rendered=True, **options) as play:
-            _write(path, _frames(play), play.envs.reach("get_attr", "metadata")[0])
+    request = dataclasses.replace(request, episodes=1)
+    with evaluation.opened(agent, request, rendered=True) as (specimen, config):
+        if isinstance(agent, Agents):
+            (_, players), *_ = matches.lineups(agent, specimen.description, config, request)
+            with matches.table_of(specimen, config) as table:
+                turns = positions(table, players, *matches.seeds_for(request))
+                frames = (_picture(table.env.render) for _ in turns)
+                _write(path, frames, getattr(table.env, "metadata", {}))
+        else:
+            with evaluation.playing(agent, specimen, config, request) as play:
+                _write(path, _frames(play), play.envs.reach("get_attr", "metadata")[0])
 
 
 def _write(path: Path, frames: Iterator[np.ndarray], metadata: dict[str, Any]) -> None:

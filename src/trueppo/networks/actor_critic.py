@@ -8,21 +8,22 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
+from trueppo.config import Config
 from trueppo.envs.spaces.actions import ActionLayout
 from trueppo.envs.spaces.observations import MASK, ObservationLayout
 from trueppo.networks.encoders import BuiltInEncoder, Tensors, build_encoder
 from trueppo.networks.heads import Policy, PolicyHead
-from trueppo.networks.layers import NetworkSpec, initialized
+from trueppo.networks.layers import initialized
 from trueppo.networks.memory import build_memory
 
 
 class Tower(nn.Module):
     """An encoder, and the memory on top of it if there is any."""
 
-    def __init__(self, layout: ObservationLayout, spec: NetworkSpec, is_critic: bool) -> None:
+    def __init__(self, layout: ObservationLayout, config: Config, is_critic: bool) -> None:
         super().__init__()
-        self.encoder = build_encoder(layout, spec, is_critic)
-        self.memory = build_memory(self.encoder.size, spec)
+        self.encoder = build_encoder(layout, config, is_critic)
+        self.memory = build_memory(self.encoder.size, config)
         self.size = self.encoder.size if self.memory is None else self.memory.size
 
     def forward(
@@ -61,12 +62,12 @@ class Forward(NamedTuple):
 class ActorCritic(nn.Module):
     """Trainable parameters are views of `flat`: the policy's up to `split`, then the critic's."""
 
-    def __init__(self, observations: ObservationLayout, actions: ActionLayout, spec: NetworkSpec):
+    def __init__(self, observations: ObservationLayout, actions: ActionLayout, config: Config):
         super().__init__()
-        self.actor = Tower(observations, spec, is_critic=False)
-        self.policy = PolicyHead(self.actor.size, actions, spec)
-        self.critic = None if spec.shared_encoder else Tower(observations, spec, is_critic=True)
-        self.value = initialized(nn.Linear((self.critic or self.actor).size, 1), spec, gain=1)
+        self.actor = Tower(observations, config, is_critic=False)
+        self.policy = PolicyHead(self.actor.size, actions, config)
+        self.critic = None if config.shared_encoder else Tower(observations, config, is_critic=True)
+        self.value = initialized(nn.Linear((self.critic or self.actor).size, 1), config, gain=1)
         self._tower_width = 0 if self.actor.memory is None else self.actor.memory.width
         self.memory_width = self._tower_width * len(self.towers())
         # For good: dropout or batch statistics would move the ratio from 1 before any step.

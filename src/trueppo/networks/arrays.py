@@ -4,6 +4,7 @@ import sys
 from typing import Any
 
 import numpy as np
+import optree
 
 
 def library(array: Any) -> Any:
@@ -13,11 +14,7 @@ def library(array: Any) -> Any:
 
 def on_host(value: Any) -> Any:
     """An array as it is, a tensor as an array, and so on through dicts and lists."""
-    if isinstance(value, dict):
-        return {key: on_host(child) for key, child in value.items()}
-    if isinstance(value, list | tuple):
-        return type(value)(map(on_host, value))
-    return value if isinstance(value, np.ndarray) else value.cpu().numpy()
+    return optree.tree_map(lambda a: a if isinstance(a, np.ndarray) else a.cpu().numpy(), value)
 
 
 def beside(other: Any, array: np.ndarray) -> Any:

@@ -9,11 +9,12 @@ import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
+from trueppo.config import Config
 from trueppo.envs.spaces.observations import SMALLEST_PHOTOGRAPH, VECTOR, Field, ObservationLayout
 from trueppo.errors import ConfigError
-from trueppo.networks.images import ConvNet, Impala
-from trueppo.networks.layers import NetworkSpec, finite_or_named, initialized, mlp
-from trueppo.networks.pixels import Pixels
+from trueppo.networks.images.convolutions import ConvNet, Impala
+from trueppo.networks.images.pixels import Pixels
+from trueppo.networks.layers import finite_or_named, initialized, mlp
 from trueppo.system import usercode
 
 Tensors = dict[str, Tensor]
@@ -23,23 +24,23 @@ _FUSED_SIZE = 128
 class BuiltInEncoder(nn.Module):
     """An MLP on the vector and a network on each image. Several are joined by one more layer."""
 
-    def __init__(self, layout: ObservationLayout, spec: NetworkSpec, is_critic: bool) -> None:
+    def __init__(self, layout: ObservationLayout, config: Config, is_critic: bool) -> None:
         super().__init__()
-        if not layout.images and spec.encoder not in ("auto", "mlp"):
+        if not layout.images and config.encoder not in ("auto", "mlp"):
             raise ConfigError(
-                f"encoder {spec.encoder} reads images, and the observation has none. Set "
+                f"encoder {config.encoder} reads images, and the observation has none. Set "
                 "encoder to auto, or name the image's axes with image_layout."
             )
         self.width = layout.width if is_critic else layout.actor_width
         self.keys = [field.key for field in layout.images if is_critic or not field.critic_only]
-        images = [_image_encoder(*layout.shapes()[key], spec) for key in self.keys]
+        images = [_image_encoder(*layout.shapes()[key], config) for key in self.keys]
         self.images = nn.ModuleList(images)
-        self.mlp = mlp(self.width, spec) if self.width else None
+        self.mlp = mlp(self.width, config) if self.width else None
         sizes = [image.size for image in images]
-        sizes += [(self.width, *spec.hidden_sizes)[-1]] if self.width else []
+        sizes += [(self.width, *config.hidden_sizes)[-1]] if self.width else []
         self.size = sizes[0] if len(sizes) == 1 else _FUSED_SIZE
         joined = len(sizes) > 1
-        self.fuse = initialized(nn.Linear(sum(sizes), self.size), spec) if joined else None
+        self.fuse = initialized(nn.Linear(sum(sizes), self.size), config) if joined else None
 
     def pixels(self) -> dict[str, Any]:
         return {key: image.pixels for key, image in zip(self.keys, self.images, strict=True)}
@@ -54,27 +55,27 @@ class BuiltInEncoder(nn.Module):
         return features
 
 
-def _image_encoder(shape: tuple[int, ...], dtype: Any, spec: NetworkSpec) -> ConvNet | Impala:
-    if spec.encoder == "impala":
-        return Impala(shape, dtype, spec)
+def _image_encoder(shape: tuple[int, ...], dtype: Any, config: Config) -> ConvNet | Impala:
+    if config.encoder == "impala":
+        return Impala(shape, dtype, config)
     fitting = "nature" if min(shape[:2]) >= SMALLEST_PHOTOGRAPH else "grid"
-    kind = fitting if spec.encoder == "auto" else str(spec.encoder)
-    return ConvNet(shape, dtype, kind, spec)
+    kind = fitting if config.encoder == "auto" else str(config.encoder)
+    return ConvNet(shape, dtype, kind, config)
 
 
 class UserEncoder(nn.Module):
     """The user's module. It is given floats: one tensor, or a dict of them for a nested space."""
 
-    def __init__(self, layout: ObservationLayout, spec: NetworkSpec, is_critic: bool) -> None:
+    def __init__(self, layout: ObservationLayout, config: Config, is_critic: bool) -> None:
         super().__init__()
         self._layout = layout
         self._fields = [field for field in layout.fields if is_critic or not field.critic_only]
         self._keys = [field.key for field in self._fields if field.key != VECTOR]
         shapes = layout.shapes()
-        self.scalers = nn.ModuleList(Pixels(*shapes[key], spec) for key in self._keys)
+        self.scalers = nn.ModuleList(Pixels(*shapes[key], config) for key in self._keys)
         blank = {k: torch.from_numpy(np.zeros((2, *s), dtype)) for k, (s, dtype) in shapes.items()}
         inputs = self._inputs(blank | {VECTOR: blank[VECTOR].float()})
-        self.module = _user_module(spec.encoder, _space_of(inputs)).eval()
+        self.module = _user_module(config.encoder, _space_of(inputs)).eval()
         with torch.no_grad():
             features = self.module(inputs)
         if not isinstance(features, Tensor) or features.ndim != 2 or len(features) != 2:
@@ -123,7 +124,7 @@ def _user_module(encoder: Any, space: spaces.Space[Any]) -> nn.Module:
 
 
 def build_encoder(
-    layout: ObservationLayout, spec: NetworkSpec, is_critic: bool
+    layout: ObservationLayout, config: Config, is_critic: bool
 ) -> BuiltInEncoder | UserEncoder:
-    kind = BuiltInEncoder if isinstance(spec.encoder, str) else UserEncoder
-    return kind(layout, spec, is_critic)
+    kind = BuiltInEncoder if isinstance(config.encoder, str) else UserEncoder
+    return kind(layout, config, is_critic)

@@ -14,9 +14,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from trueppo.config import Config
 from trueppo.envs.spaces.actions import CONTINUOUS, DISCRETE, ActionLayout
 from trueppo.networks.encoders import Tensors
-from trueppo.networks.layers import NetworkSpec, initialized, require_weights
+from trueppo.networks.layers import initialized, require_weights
 
 MASKED_LOGIT = -1e9  # not minus infinity, whose product with a probability of 0 is NaN
 HALF_LOG_TAU = 0.5 * math.log(math.tau)
@@ -47,17 +48,17 @@ class PolicyHead(nn.Module):
     nodes: Tensor
     node_weights: Tensor
 
-    def __init__(self, inputs: int, layout: ActionLayout, spec: NetworkSpec) -> None:
+    def __init__(self, inputs: int, layout: ActionLayout, config: Config) -> None:
         super().__init__()
         self.layout, self.kind = layout, layout.distribution
         self.choices = [slice(*pair) for pair in itertools.pairwise(layout.edges.tolist())]
         is_beta = self.kind == "beta"
         outputs = layout.options + layout.continuous * (2 if is_beta else 1)
         require_weights(inputs * outputs, "hidden_sizes, or the number of actions")
-        self.linear = initialized(nn.Linear(inputs, outputs), spec, gain=0.01)
+        self.linear = initialized(nn.Linear(inputs, outputs), config, gain=0.01)
         has_std = layout.continuous and not is_beta
-        log_std = torch.full((layout.continuous,), first_log_std(spec.log_std_init, layout))
-        is_direct = spec.std_parameter == "direct"
+        log_std = torch.full((layout.continuous,), first_log_std(config.log_std_init, layout))
+        is_direct = config.std_parameter == "direct"
         self.log_std = nn.Parameter(log_std) if has_std and not is_direct else None
         self.std = nn.Parameter(log_std.exp()) if has_std and is_direct else None
         nodes, weights = np.polynomial.hermite_e.hermegauss(_QUADRATURE_POINTS)
@@ -66,6 +67,11 @@ class PolicyHead(nn.Module):
 
     def current_log_std(self) -> Tensor | None:
         return self.log_std if self.std is None else self.std.clamp(min=_SMALLEST_STD).log()
+
+    def set_log_std(self, log_std: Tensor) -> None:
+        for parameter, value in ((self.log_std, log_std), (self.std, log_std.exp())):
+            if parameter is not None:
+                parameter.data.copy_(value)
 
     def forward(self, features: Tensor, mask: Tensor | None) -> "Policy":
         return Policy(self, self.linear(features), mask)

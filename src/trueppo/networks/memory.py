@@ -6,20 +6,21 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from trueppo.config import Config
 from trueppo.errors import ConfigError
-from trueppo.networks.layers import NetworkSpec, finite_or_named, require_weights
+from trueppo.networks.layers import finite_or_named, require_weights
 from trueppo.system import usercode
 
 
 class Memory(nn.Module):
-    def __init__(self, inputs: int, spec: NetworkSpec) -> None:
+    def __init__(self, inputs: int, config: Config) -> None:
         super().__init__()
-        self.size = spec.memory_size
-        self.is_lstm = spec.memory == "lstm"
+        self.size = config.memory_size
+        self.is_lstm = config.memory == "lstm"
         self.width = self.size * (2 if self.is_lstm else 1)  # an LSTM's is output, then cell
         require_weights(4 * self.size * (inputs + self.size), "memory_size")
         self.cell = (nn.LSTMCell if self.is_lstm else nn.GRUCell)(inputs, self.size)
-        if spec.weight_init == "orthogonal":
+        if config.weight_init == "orthogonal":
             for name, parameter in self.cell.named_parameters():
                 nn.init.orthogonal_(parameter) if "weight" in name else nn.init.zeros_(parameter)
 
@@ -51,15 +52,15 @@ class Memory(nn.Module):
 class UserMemory(nn.Module):
     """The user's `(features, state) -> (features, state)`, taken one step at a time."""
 
-    def __init__(self, inputs: int, spec: NetworkSpec) -> None:
+    def __init__(self, inputs: int, config: Config) -> None:
         super().__init__()
-        module = spec.memory
+        module = config.memory
         if not isinstance(module, nn.Module):
-            module = usercode.built(module, inputs, spec.memory_size)
+            module = usercode.built(module, inputs, config.memory_size)
         if not isinstance(module, nn.Module):
             raise ConfigError(f"memory gave a {type(module).__name__}. Give a torch.nn.Module.")
         self.module = copy.deepcopy(module).eval()
-        self.width = int(getattr(module, "state_size", spec.memory_size))
+        self.width = int(getattr(module, "state_size", config.memory_size))
         with torch.no_grad():
             self.size = self._step(torch.zeros(3, inputs), torch.zeros(3, self.width))[0].shape[1]
 
@@ -93,10 +94,10 @@ class UserMemory(nn.Module):
         return finite_or_named("memory", result[0]), finite_or_named("memory", result[1])
 
 
-def build_memory(inputs: int, spec: NetworkSpec) -> Memory | UserMemory | None:
-    if spec.memory == "none":
+def build_memory(inputs: int, config: Config) -> Memory | UserMemory | None:
+    if config.memory == "none":
         return None
-    return (Memory if isinstance(spec.memory, str) else UserMemory)(inputs, spec)
+    return (Memory if isinstance(config.memory, str) else UserMemory)(inputs, config)
 
 
 def _lstm(gates: Tensor, cell: Tensor) -> list[Tensor]:

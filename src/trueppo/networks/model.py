@@ -1,21 +1,21 @@
 """All that an agent is: spaces, normalisers and network. Training changes one in place."""
 
 import contextlib
-import dataclasses
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+import optree
 import torch
 
+from trueppo.config import Config
 from trueppo.envs.spaces.actions import ActionLayout
 from trueppo.envs.spaces.layouts import Layouts
-from trueppo.envs.spaces.observations import SMALLEST_PHOTOGRAPH, Arrays
+from trueppo.envs.spaces.observations import Arrays
 from trueppo.networks.actor_critic import ActorCritic
 from trueppo.networks.arrays import on_host
-from trueppo.networks.layers import NetworkSpec
-from trueppo.networks.normalizers import ObservationNormalizer, RewardNormalizer
-from trueppo.networks.pixels import Pixels
+from trueppo.networks.images.pixels import Pixels
+from trueppo.networks.normalizers import Inputs, ObservationNormalizer, RewardNormalizer
 from trueppo.system.storage import State
 
 _MODE_DEPENDENT = ("Dropout", "BatchNorm")
@@ -62,18 +62,18 @@ def activation_for(setting: str, actions: ActionLayout) -> str:
 
 
 class Model:
-    def __init__(self, layouts: Layouts, spec: NetworkSpec, seed: int = 0) -> None:
-        self.observations, self.actions = observations, actions = (
-            layouts.observations,
-            layouts.actions,
-        )
-        spec = dataclasses.replace(spec, activation=activation_for(spec.activation, actions))
-        self.spec, self.masked = spec, layouts.masked
-        self.obs_normalizer = ObservationNormalizer(observations, spec)
-        self.reward_normalizer = RewardNormalizer(spec)
+    def __init__(self, layouts: Layouts, config: Config, seed: int = 0) -> None:
+        """`config` has the user's encoder and memory in place of their names."""
+        observations, actions = layouts.observations, layouts.actions
+        self.layouts, self.observations, self.actions = layouts, observations, actions
+        self.activation, self.masked = activation_for(config.activation, actions), layouts.masked
+        config = config.replace(activation=self.activation)
+        self._holds_statistics_still = config.obs_statistics == "each_rollout"
+        self.obs_normalizer = ObservationNormalizer(observations, config)
+        self.reward_normalizer = RewardNormalizer()
         self.is_inherited = False
         with torch_seed(seed), torch_threads(1):
-            self.network = ActorCritic(observations, actions, spec)
+            self.network = ActorCritic(observations, actions, config)
 
     def notes(self) -> list[str]:
         kinds = {type(module).__name__ for module in self.network.modules()}
@@ -84,13 +84,7 @@ class Model:
             f"The encoder's {' and '.join(mode_dependent)} layers always run in evaluation mode. "
             "In training mode they would move the probability ratio from 1 before any update."
         )
-        notes = [*self.observations.notes, *([note] if mode_dependent else [])]
-        if self.spec.subtract_background and not any(p.subtracts for _, p in self.pixels()):
-            notes.append(
-                f"subtract_background does nothing here: it needs a uint8 image of "
-                f"at least {SMALLEST_PHOTOGRAPH} by {SMALLEST_PHOTOGRAPH}."
-            )
-        return notes
+        return [*self.observations.notes, *([note] if mode_dependent else [])]
 
     @contextlib.contextmanager
     def computing(self, threads: int, precision: str) -> Iterator[None]:
@@ -113,13 +107,15 @@ class Model:
             if pixels.subtracts and not is_same_env:
                 pixels.is_settled.fill_(False)
 
-    def learn_inputs(self, inputs: Any, stored: Arrays, raw: np.ndarray, valid: np.ndarray) -> None:
+    def learn_inputs(
+        self, inputs: Inputs, stored: Arrays, raw: np.ndarray, valid: np.ndarray
+    ) -> None:
         """Update the statistics after a rollout [T, N, ...], which `inputs` has observed."""
         inputs.learn_all(raw.reshape(valid.size, raw.shape[2]), valid.ravel(), self.is_inherited)
         for key, pixels in self.pixels():
             pixels.learn(stored[key].reshape(-1, *stored[key].shape[2:]), self.is_inherited)
         self.is_inherited = False
-        self.obs_normalizer.holds_still = self.spec.obs_statistics == "each_rollout"
+        self.obs_normalizer.holds_still = self._holds_statistics_still
 
     def normalized(self, obs: Arrays) -> Arrays:
         """What the network reads, without adding to the statistics."""
@@ -130,9 +126,10 @@ class Model:
 
     def tensors(self, arrays: Any) -> Any:
         """An array, or dicts of them, on the network's device. On a CPU nothing is copied."""
-        if isinstance(arrays, dict):
-            return {key: self.tensors(array) for key, array in arrays.items()}
-        tensor = torch.from_numpy(arrays) if isinstance(arrays, np.ndarray) else arrays
+        return optree.tree_map(self._tensor, arrays)
+
+    def _tensor(self, array: Any) -> torch.Tensor:
+        tensor = torch.from_numpy(array) if isinstance(array, np.ndarray) else array
         return tensor if self.network.flat.is_cpu else tensor.to(self.network.flat.device)
 
     @staticmethod

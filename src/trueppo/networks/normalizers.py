@@ -2,17 +2,15 @@
 
 import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 import numpy as np
 
+from trueppo.config import Config
 from trueppo.envs.spaces.observations import VECTOR, Arrays, ObservationLayout
 from trueppo.errors import ConfigError
 from trueppo.networks.arrays import library
 from trueppo.system.jit import Array, entry, kernel
-
-if TYPE_CHECKING:  # workers normalise too, and have no torch
-    from trueppo.networks.layers import NetworkSpec
 
 _COUNT, _MEAN, _SQUARES = range(3)  # rows of the moments; the last sums squared deviations
 _EPSILON = 1e-8  # added to the variance, in the user's units, unless `unit_free`
@@ -42,22 +40,34 @@ def adapted(old: Array, new: Array, narrowest: float) -> Array:
     return np.array([old[_COUNT] * weight, old[_MEAN] * fits, old[_SQUARES] * weight])
 
 
+class Inputs(Protocol):
+    """It turns a rollout's observations into the network's inputs, and keeps their statistics."""
+
+    def observe(self, obs: Arrays, valid: Array, stored: Arrays, raw: Array, t: int) -> Arrays:
+        """The network's inputs, stored at step t. Valid rows join the statistics, now or later."""
+
+    def normalized(self, obs: Arrays) -> Arrays:
+        """What the network reads, without adding to the statistics."""
+
+    def learn_all(self, vectors: Array, valid: Array, is_inherited: bool) -> None:
+        """After a rollout [B, width]: add it at once, if the statistics held still during it."""
+
+
 class ObservationNormalizer:
     """Standardises the Box columns of the observation vector. One-hot columns pass through."""
 
-    def __init__(self, layout: ObservationLayout, spec: "NetworkSpec") -> None:
+    def __init__(self, layout: ObservationLayout, config: Config) -> None:
         self.active = np.zeros(layout.width, bool)
         for field in layout.vectors:
-            self.active[field.columns] = spec.normalize_obs and field.is_box
+            self.active[field.columns] = config.normalize_obs and field.is_box
         self.is_active = bool(self.active.any())
-        self.clip = spec.obs_clip or math.inf
-        self.epsilon = 0.0 if spec.unit_free else _EPSILON
+        self.clip = config.obs_clip or math.inf
+        self.epsilon = 0.0 if config.unit_free else _EPSILON
         self.moments = np.zeros((3, layout.width))
         # In a first rollout the statistics follow each step, since there are none yet to hold.
         self.holds_still = False
 
     def observe(self, obs: Arrays, valid: Array, stored: Arrays, raw: Array, t: int) -> Arrays:
-        """The network's inputs, stored at step t. Valid rows join the statistics, now or later."""
         inputs = {}
         for key, array in stored.items():
             inputs[key] = out = array[t]
@@ -71,7 +81,6 @@ class ObservationNormalizer:
         return inputs
 
     def normalized(self, obs: Arrays) -> Arrays:
-        """What the network reads, without adding to the statistics."""
         return {**obs, VECTOR: self.apply(obs[VECTOR])}
 
     def learn(self, vectors: Array, valid: Array, out: Array) -> None:
@@ -87,7 +96,6 @@ class ObservationNormalizer:
         return out
 
     def learn_all(self, vectors: Array, valid: Array, is_inherited: bool) -> None:
-        """After a rollout [B, width]: add it at once, if the statistics held still during it."""
         if self.holds_still and self.is_active and valid.any():
             self.take_in(moments_of(vectors, valid), is_inherited)
 
@@ -122,11 +130,10 @@ class RewardNormalizer:
     depend on their units.
     """
 
-    def __init__(self, spec: "NetworkSpec") -> None:
-        self.spec = spec
+    def __init__(self) -> None:
         self.moments = np.zeros((3, 1))  # of the discounted return
         self.is_inherited = False  # they describe another task, until this one has paid a reward
-        self.count_returns: Callable[..., None] = _learn_returns  # `pooled` has another way
+        self.count_returns: Callable[..., None] = _learn_returns  # `batch_statistics` has another
 
     @property
     def scale(self) -> float:
@@ -142,20 +149,27 @@ class RewardNormalizer:
         if (count := self.moments[_COUNT, 0]) > samples:
             self.moments[[_COUNT, _SQUARES]] *= 1 - samples / count
 
-    def learn(self, rewards: Array, starts: Array, valid: Array, returns: Array) -> Array:
+    def learn(
+        self,
+        rewards: Array,
+        starts: Array,
+        valid: Array,
+        returns: Array,
+        config: Config,
+        gamma: float,
+    ) -> Array:
         """`returns` [N] are those of the open episodes, and are updated. The rest are [T, N]."""
-        spec = self.spec
-        if spec.sign_rewards:
+        if config.sign_rewards:
             rewards = library(rewards).sign(rewards)
-        if not spec.normalize_reward:
+        if not config.normalize_reward:
             return rewards
         if self.is_inherited:
             new = np.zeros((3, 1))
-            self.count_returns(new, rewards, starts, valid, returns + 0, spec.gamma)
+            self.count_returns(new, rewards, starts, valid, returns + 0, gamma)
             if new[_MEAN:].any():
                 self.moments[...], self.is_inherited = adapted(self.moments, new, 0.1), False
-        self.count_returns(self.moments, rewards, starts, valid, returns, spec.gamma)
-        bound = spec.reward_clip or math.inf
+        self.count_returns(self.moments, rewards, starts, valid, returns, gamma)
+        bound = config.reward_clip or math.inf
         scaled: Array = (rewards / self.scale).clip(-bound, bound)
         return scaled
 

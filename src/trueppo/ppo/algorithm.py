@@ -4,116 +4,104 @@ import dataclasses
 import math
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
-from trueppo import maths
-from trueppo.envs.spaces.observations import Arrays
+from trueppo.config import Config
 from trueppo.maths.formulas import library
 from trueppo.networks.normalizers import RewardNormalizer
-from trueppo.ppo.objective import standardized
+from trueppo.ppo.critics import Critic, Discount
+from trueppo.ppo.objective import Objective, standardized
 from trueppo.ppo.parts import Parts
-from trueppo.ppo.rollout import Epoch, Half, Rollout, Statistics, Update, UpdateSpec
+from trueppo.ppo.rollout import Epoch, Half, Rollout, Statistics, Update
 
 _KL_SLACK = 1.5  # of `before_step`, as in Spinning Up and Stable-Baselines3
 
 
 @dataclasses.dataclass
 class Algorithm:
-    spec: UpdateSpec
+    config: Config
+    discount: Discount
     parts: Parts  # the user's stages, where they replace ours
     normalizer: RewardNormalizer
     returns: np.ndarray  # the open episodes' discounted returns, which the normaliser follows
+    critic: Critic
+    objective: Objective
     shuffler: np.random.Generator
-    values: Callable[[Arrays, np.ndarray], np.ndarray]  # the engine's
-    run_epoch: Callable[[Rollout, Epoch], tuple[Statistics, bool]]  # the engine's `update`
+    run_epoch: Callable[[Rollout, Epoch, Objective], tuple[Statistics, bool]]  # the engine's
     everyones: Callable[[np.ndarray], np.ndarray]  # `valid`, with other processes' columns too
 
     def learn(self, rollout: Rollout, remaining: float) -> tuple[Rollout, list[Update]]:
         """`remaining` falls from 1 to 0 along the run."""
-        rollout = self._with_values(rollout, rollout.values)
-        rewards = self.parts.rewards(rollout) if self.parts.shape_rewards else rollout.raw_rewards
-        rewards = self.normalizer.learn(rewards, rollout.starts, rollout.valid, self.returns)
-        rollout = replace(rollout, rewards=rewards)
-        halves: list[Half] = ["policy", "value"] if self.spec.value_epochs else ["both"]
-        estimate, updates = self._estimate(rollout), []
+        config, rollout = self.config, self.critic.valued(rollout)
+        steps = self.parts.rewards(rollout), rollout.starts, rollout.valid
+        rewards = self.normalizer.learn(*steps, self.returns, config, self.discount.gamma)
+        rollout, updates = self._estimated(replace(rollout, rewards=rewards)), []
+
+        halves: list[Half] = ["both"] if config.value_learning_rate is None else ["policy", "value"]
         for half in halves:
-            estimate, update = self._optimize(rollout, estimate, half, remaining)
+            rollout, update = self._optimize(rollout, half, remaining)
             updates.append(update)
-        return replace(rollout, advantages=estimate[0], targets=estimate[2]), updates
+        return _in_float32(rollout), updates
 
-    def _with_values(self, rollout: Rollout, values: np.ndarray) -> Rollout:
-        """Adds the value of what each step led to: its own episode's, never the next one's."""
-        samples, observations, memories = zip(*rollout.tails, strict=True)
-        xp, next_values = library(values), library(values).zeros_like(values)
-        obs = {key: xp.concatenate([tail[key] for tail in observations]) for key in rollout.obs}
-        of_tails = self.values(obs, xp.concatenate(memories))
-        next_values.reshape(-1)[xp.concatenate(samples)] = of_tails
-        next_values[:-1] = xp.where(rollout.truncated[:-1], next_values[:-1], values[1:])
-        next_values[rollout.terminated] = 0
-        return replace(rollout, values=values, next_values=next_values)
+    def _estimated(self, rollout: Rollout, afresh: bool = False) -> Rollout:
+        """With its advantages and targets. `afresh` takes them from the critic as it is now."""
+        valued = self.critic.valued(rollout, afresh) if afresh else rollout
+        advantages, targets = self.critic.estimate(valued, self.config, self.discount)
+        return replace(rollout, advantages=advantages, targets=targets)
 
-    def _estimate(self, rollout: Rollout) -> Any:
-        """The advantages, the same as the loss takes them, and the critic's targets."""
-        spec, cut, xp = self.spec, rollout.truncated, library(rollout.values)
-        dead = rollout.terminated if spec.bootstrap_time_limit else rollout.terminated | cut
-        steps: dict[str, Any] = {"rewards": rollout.rewards, "next_values": rollout.next_values}
-        steps |= {"terminated": dead, "truncated": cut}
-        if self.parts.estimate_advantages:
-            advantages, targets = self.parts.advantages(rollout)
-        else:
-            discounts: Any = {"gamma": spec.gamma, "gae_lambda": spec.gae_lambda}
-            advantages = maths.gae(**steps, **discounts, values=rollout.values)
-            targets = advantages + rollout.values
-            if spec.value_target == "rewards_to_go":
-                targets = maths.rewards_to_go(**steps, gamma=spec.gamma)
-        for_loss = advantages + 0
-        if spec.normalize_advantages == "batch":
-            for_loss[rollout.valid] = standardized(advantages[rollout.valid], spec)
-        return xp.asarray(xp.stack([advantages, for_loss, targets]), dtype=xp.float32)
+    def _for_loss(self, rollout: Rollout) -> Rollout:
+        advantages = rollout.advantages + 0  # a copy
+        if self.objective.config.normalize_advantages == "batch":
+            advantages[rollout.valid] = standardized(advantages[rollout.valid], self.config)
+        return _in_float32(replace(rollout, advantages=advantages))
 
-    def _optimize(
-        self, rollout: Rollout, estimate: np.ndarray, half: Half, remaining: float
-    ) -> tuple[np.ndarray, Update]:
-        spec, length = self.spec, self.spec.sequence_length
-        rate_scale = remaining if spec.lr_schedule == "linear" else 1.0
-        clip = spec.clip * remaining if spec.clip_schedule == "linear" else spec.clip
-        entropy_scale = remaining if spec.entropy_schedule == "linear" else 1.0
-        target_kl = math.inf if half == "value" else spec.target_kl or math.inf
-        kl_limit = _KL_SLACK * target_kl if spec.kl_stop == "before_step" else math.inf
-        epochs = spec.value_epochs or 0 if half == "value" else spec.epochs
-        sequences, bounds = _minibatches(self.everyones(rollout.valid), spec)
-        statistics, stopped = Statistics(), False
-        samples = replace(rollout, advantages=estimate[1], targets=estimate[2])
+    def _optimize(self, rollout: Rollout, half: Half, remaining: float) -> tuple[Rollout, Update]:
+        config = self.config
+        length = 1 if config.memory == "none" else min(config.sequence_length, config.rollout_steps)
+        rate_scale = remaining if config.lr_schedule == "linear" else 1.0
+        clip = config.clip * remaining if config.clip_schedule == "linear" else config.clip
+        entropy_scale = remaining if config.entropy_schedule == "linear" else 1.0
+        target_kl = math.inf if half == "value" else config.target_kl or math.inf
+        kl_limit = _KL_SLACK * target_kl if config.kl_stop == "before_step" else math.inf
+        epochs = config.value_epochs or config.epochs if half == "value" else config.epochs
+        sequences, bounds = _minibatches(self.everyones(rollout.valid), length, config)
+
+        samples, statistics, stopped = self._for_loss(rollout), Statistics(), False
         for number in range(epochs if len(sequences) else 0):
-            if number and spec.recompute_advantages:
-                values = self.values(rollout.obs, rollout.memory)
-                estimate = self._estimate(self._with_values(rollout, values))
-                samples = replace(rollout, advantages=estimate[1], targets=estimate[2])
-            if not number or spec.reshuffle:
+            if number and config.recompute_advantages:
+                rollout = self._estimated(rollout, afresh=True)
+                samples = self._for_loss(rollout)
+            if not number or config.reshuffle:
                 order = sequences.take(self.shuffler.permutation(len(sequences)), axis=0).ravel()
             epoch = Epoch(half, order, bounds, length, rate_scale, clip, kl_limit, entropy_scale)
-            rows, stopped = self.run_epoch(samples, epoch)
+            epoch = epoch._replace(is_first=not number and half != "value")
+            rows, stopped = self.run_epoch(*self.objective.prepare(samples, epoch), self.objective)
             statistics += rows
-            if stopped or (spec.kl_stop == "after_epoch" and rows[-1]["approx_kl"] > target_kl):
+            if stopped or (config.kl_stop == "after_epoch" and rows[-1]["approx_kl"] > target_kl):
                 break
         steps = len(statistics) - stopped
-        return estimate, Update(statistics, steps, rate_scale, clip, entropy_scale)
+        return rollout, Update(statistics, steps, rate_scale, clip, entropy_scale)
 
 
-def _minibatches(valid: np.ndarray, spec: UpdateSpec) -> tuple[np.ndarray, np.ndarray]:
+def _in_float32(rollout: Rollout) -> Rollout:
+    xp = library(rollout.values)
+    estimate = (xp.asarray(a, dtype=xp.float32) for a in (rollout.advantages, rollout.targets))
+    return replace(rollout, advantages=next(estimate), targets=next(estimate))
+
+
+def _minibatches(valid: np.ndarray, length: int, config: Config) -> tuple[np.ndarray, np.ndarray]:
     """Runs of one environment's samples [S, length], and the bounds of an epoch's minibatches."""
-    (steps, envs), length = valid.shape, spec.sequence_length
+    steps, envs = valid.shape
     samples = np.full((steps + -steps % length, envs), -1)
     samples[:steps] = np.where(valid, np.arange(valid.size).reshape(valid.shape), -1)
     sequences = samples.reshape(-1, length, envs).transpose(0, 2, 1).reshape(-1, length)
     count = len(sequences := sequences[sequences.max(axis=1) >= 0])
     if length > 1:  # a sequence's memory is that of its first sample, so padding goes last
         sequences = np.take_along_axis(sequences, (sequences < 0).argsort(kind="stable"), 1)
-    if spec.minibatch_size is not None:  # the last minibatch takes what is left
-        edges = np.append(np.arange(0, count, max(1, spec.minibatch_size // length)), count)
+    if config.minibatch_size is not None:  # the last minibatch takes what is left
+        edges = np.append(np.arange(0, count, max(1, config.minibatch_size // length)), count)
     else:
-        pieces = min(spec.num_minibatches or 4, count)
+        pieces = min(config.num_minibatches or 4, count)
         edges = np.arange(pieces + 1) * count // max(pieces, 1)
     return sequences, edges * length

@@ -3,12 +3,14 @@
 import dataclasses
 import inspect
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
+import optree
 import torch
 from torch import Tensor, nn
 
+from trueppo.config import Config
 from trueppo.errors import ConfigError, Error, RunError
 from trueppo.networks.actor_critic import Outputs
 from trueppo.networks.arrays import beside
@@ -39,7 +41,7 @@ class Part:
         except Exception as error:
             if not isinstance(error, Error):
                 error.add_note(f"Raised by your {self.setting}.")
-                if isinstance(outputs := arguments[-1], Outputs) and "shapes" in str(error):
+                if isinstance(outputs := arguments[-1], Outputs) and type(error) is RuntimeError:
                     width = outputs.features.shape[1]
                     error.add_note(f"outputs.features is {width} wide. hidden_sizes sets that.")
             raise
@@ -58,12 +60,19 @@ class Part:
 
 @dataclasses.dataclass(frozen=True)
 class Parts:
-    """Each is a `Part`, or None where our own stage serves."""
+    """None stands where our own stage serves."""
 
-    shape_rewards: Any = None
-    estimate_advantages: Any = None
-    policy_loss: Any = None
-    extra_loss: Any = None
+    shape_rewards: Part | None = None
+    estimate_advantages: Part | None = None
+    policy_loss: Part | None = None
+    extra_loss: Part | None = None
+
+    @classmethod
+    def of(cls, config: Config, seeds: np.random.SeedSequence) -> Self:
+        """`config` has the user's code in place of its names."""
+        seed_of = dict(zip(vars(cls()), seeds.generate_state(4).tolist(), strict=True))
+        code = {name: getattr(config, name) for name in seed_of}
+        return cls(**{k: Part(k, code[k], seed_of[k]) for k in code if code[k] is not None})
 
     def given(self) -> dict[str, Part]:
         return {setting: part for setting, part in vars(self).items() if part is not None}
@@ -73,10 +82,13 @@ class Parts:
         return nn.ModuleList(owner for owner in owners if isinstance(owner, nn.Module))
 
     def rewards(self, rollout: Rollout) -> Any:
+        if self.shape_rewards is None:
+            return rollout.raw_rewards
         rewards = self.shape_rewards(rollout.read_only())
         return _each_step("shape_rewards", "rewards", rewards, rollout)
 
     def advantages(self, rollout: Rollout) -> tuple[np.ndarray, np.ndarray]:
+        assert self.estimate_advantages is not None
         pair = self.estimate_advantages(rollout.read_only())
         if not isinstance(pair, tuple | list) or len(pair) != 2:
             raise ConfigError(
@@ -86,6 +98,7 @@ class Parts:
         return advantages, _each_step("estimate_advantages", "targets", pair[1], rollout)
 
     def surrogate(self, batch: Minibatch, outputs: Outputs) -> Tensor:
+        assert self.policy_loss is not None
         loss = _one_number("policy_loss", self.policy_loss(_copied(batch), outputs), outputs)
         if not loss.requires_grad:
             raise ConfigError("policy_loss has no gradient. Compute it from outputs, in torch.")
@@ -93,6 +106,8 @@ class Parts:
 
     def extras(self, batch: Minibatch, outputs: Outputs) -> dict[str, Tensor]:
         """The total as `extra_loss`, and any named terms."""
+        if self.extra_loss is None:
+            return {}
         losses = self.extra_loss(_copied(batch), outputs)
         if not isinstance(losses, Mapping):
             return {"extra_loss": _one_number("extra_loss", losses, outputs)}
@@ -105,10 +120,7 @@ class Parts:
 
 def _copied(batch: Minibatch) -> Minibatch:
     """A tensor cannot be made read-only, so a part gets copies, which are its own to change."""
-    fields: dict[str, Any] = {
-        name: {k: v.clone() for k, v in field.items()} if isinstance(field, dict) else field.clone()
-        for name, field in vars(batch).items()
-    }
+    fields: Any = optree.tree_map(Tensor.clone, vars(batch))
     return Minibatch(**fields)
 
 

@@ -1,24 +1,23 @@
-"""The data that passes from one stage to the next, and the settings that the stages read."""
+"""The data that passes from one stage to the next."""
 
 import dataclasses
 import math
 from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
+import optree
 from torch import Tensor
 
 from trueppo.envs.contract import Allocate
 from trueppo.envs.spaces.layouts import require_rollout_memory
 from trueppo.envs.spaces.observations import MASK, VECTOR, Arrays
-from trueppo.envs.tape import Steps
 from trueppo.networks.arrays import on_host
 from trueppo.networks.encoders import Tensors
 from trueppo.networks.model import Model
 
 Half = Literal["both", "policy", "value"]  # of the network: what one optimiser moves
 Statistics = list[dict[str, float]]  # of each minibatch, with these names and any extra losses
-Tail = tuple[np.ndarray, Arrays, np.ndarray]
-Walk = tuple[Steps, list[Tail], np.ndarray]  # a rollout's steps, its tails, and the last memory
+Bootstrap = tuple[np.ndarray, Arrays, np.ndarray]
 STATISTICS = (
     *("policy_loss", "value_loss", "entropy", "approx_kl"),
     *("clip_fraction", "mean_ratio", "ratio_error", "grad_norm"),
@@ -26,38 +25,8 @@ STATISTICS = (
 
 
 @dataclasses.dataclass(frozen=True)
-class UpdateSpec:
-    gamma: float
-    gae_lambda: float
-    bootstrap_time_limit: bool
-    value_target: str
-    recompute_advantages: bool
-    normalize_advantages: str
-    advantage_std: str
-    advantage_epsilon: float
-    epochs: int
-    reshuffle: bool
-    value_epochs: int | None  # None unless the critic has an optimiser of its own
-    minibatch_size: int | None
-    num_minibatches: int | None
-    sequence_length: int  # 1 without memory
-    lr_schedule: Literal["constant", "linear"]
-    clip: float
-    clip_schedule: Literal["constant", "linear"]
-    dual_clip: float | None
-    value_clip: float | None
-    value_clip_mode: Literal["max", "clipped"]
-    value_coef: float
-    entropy_coef: float
-    entropy_schedule: Literal["constant", "linear"]
-    target_kl: float | None
-    kl_stop: str
-    kl_estimator: Literal["k1", "k2", "k3"]
-
-
-@dataclasses.dataclass(frozen=True)
 class Rollout:
-    """One iteration's experience. Every array starts with the axes [T, N], but for the tails.
+    """One iteration's experience. Every array starts with the axes [T, N], but for the bootstraps.
 
     With a simulator on a GPU they are tensors there, but for `valid`.
     """
@@ -77,7 +46,7 @@ class Rollout:
     info: Arrays  # by each of rollout_info_keys
     # What came after the steps whose successor is not the next row: those that were truncated, and
     # the last ones. Each is the samples (t * N + n), their observations and their memory.
-    tails: list[Tail]
+    bootstraps: list[Bootstrap]
     # The stages of the algorithm fill these in. Until then they are NaN.
     next_values: np.ndarray
     rewards: np.ndarray  # the learning signal
@@ -127,11 +96,11 @@ class Rollout:
 
 
 def _locked(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _locked(child) for key, child in value.items()}
-    if isinstance(value, list | tuple):
-        return tuple(map(_locked, value))
-    view = value.view()
+    return optree.tree_map(_read_only_view, value)
+
+
+def _read_only_view(array: np.ndarray) -> np.ndarray:
+    view = array.view()
     view.setflags(write=False)
     return view
 
@@ -163,6 +132,7 @@ class Epoch(NamedTuple):
     clip: float
     kl_limit: float  # a minibatch past this ends the epoch, before its step
     entropy_scale: float = 1.0  # what its schedule leaves of the entropy bonus
+    is_first: bool = False  # of its iteration, so that the network is still the one that acted
 
 
 class Update(NamedTuple):

@@ -14,17 +14,17 @@ import filelock
 import tomli_w
 
 from trueppo.config import Config
-from trueppo.config.files import read_settings
-from trueppo.config.settings import to_stored
+from trueppo.config.files import is_yaml, read_settings
+from trueppo.config.stored import to_stored
 from trueppo.errors import ConfigError, FileError, RunError
+from trueppo.runs import migrate
 from trueppo.system import storage
 from trueppo.system.storage import State
-from trueppo.training.start import AGENT_FILE
 
 log = logging.getLogger(__name__)
 
 CONFIG, INFO, LOCK = "config.toml", "info.json", ".lock"
-AGENT, BEST, IMITATED = AGENT_FILE, "best.safetensors", "imitated.safetensors"
+AGENT, BEST, IMITATED = "agent.safetensors", "best.safetensors", "imitated.safetensors"
 CHECKPOINT, PREVIOUS = "checkpoint.safetensors", "checkpoint.previous.safetensors"
 MANIFEST = "experiment.json"  # the planned trials, so that a report can name missing ones
 SEARCH = "search.json"  # in the folder of `tune`
@@ -115,12 +115,17 @@ def write_config(path: Path, env_name: str, config: Config, name: str = CONFIG) 
     storage.write_atomically(path / name, text.encode())
 
 
+def read_settings_file(path: Path, limit_mb: int = 1) -> dict[str, Any]:
+    text = storage.read_text(path, limit_mb)
+    return migrate.settings(read_settings(path, text if is_yaml(path) else migrate.toml_text(text)))
+
+
 def read_config(path: Path) -> tuple[str, Config]:
     """The name of a run's environment, and its settings."""
-    settings = {key.lower(): value for key, value in read_settings(path / CONFIG, 64).items()}
+    settings = {key.lower(): value for key, value in read_settings_file(path / CONFIG, 64).items()}
     if not isinstance(env_name := settings.pop("env", None), str):
         raise FileError(f'{path / CONFIG} names no environment. Restore its line `env = "..."`.')
-    return env_name, Config().replace(**settings)
+    return env_name, Config().overlaid(("file", settings))
 
 
 def write_info(path: Path, info: dict[str, Any]) -> None:
@@ -134,15 +139,30 @@ def read_info(path: Path, anyones: bool = False) -> dict[str, Any]:
             return {}
         raise FileError(f"{path} is not a run folder: it has no {INFO}. Check the path.")
     try:
-        info = json.loads(storage.read_text(path / INFO, limit_mb=64))
-        info = info if isinstance(info, dict) else {}
+        stored = json.loads(storage.read_text(path / INFO, limit_mb=64))
+        info = stored if isinstance(stored, dict) else {}
         if "format_version" in info or not anyones:
             storage.check_version(path / INFO, int(info["format_version"]))
+            info = migrate.info(info)
     except (ValueError, KeyError, TypeError, OverflowError, RecursionError):
         raise FileError(
             f"{path / INFO} is damaged, or is not trueppo's. Copy it again from where it came."
         ) from None
     return info
+
+
+def read_agent(path: Path) -> State:
+    stored, version = storage.read_state(path, "agent")
+    needed = {"env", "settings", "network", "observation_space", "action_space"}
+    with contextlib.suppress(KeyError, TypeError, AttributeError):
+        agents = (
+            [stored["policies"][name] for name in stored["players"]]
+            if "players" in stored
+            else [stored]
+        )
+        if all(needed <= agent.keys() for agent in agents):
+            return migrate.agent(stored, version)
+    raise FileError(f"{path} is not a whole agent. Copy it again.")
 
 
 def write_checkpoint(path: Path, state: State, latest_is_good: bool) -> None:
@@ -153,12 +173,12 @@ def write_checkpoint(path: Path, state: State, latest_is_good: bool) -> None:
 def read_checkpoint(path: Path) -> tuple[State, bool]:
     """The newest whole checkpoint, and whether that is the latest one."""
     try:
-        return storage.read_state(path / CHECKPOINT, "checkpoint"), True
+        return migrate.checkpoint(*storage.read_state(path / CHECKPOINT, "checkpoint"), path), True
     except storage.NewerFormatError:
         raise
     except FileError as problem:
         try:
-            state = storage.read_state(path / PREVIOUS, "checkpoint")
+            state = migrate.checkpoint(*storage.read_state(path / PREVIOUS, "checkpoint"), path)
         except FileError:
             raise problem from None
     how = "damaged" if (path / CHECKPOINT).exists() else "missing"
@@ -190,7 +210,7 @@ def read_search(path: Path) -> dict[str, Any]:
         state["stage"], state["spent_s"] = str(state["stage"]), float(state["spent_s"])
     except (ValueError, LookupError, TypeError, OverflowError, RecursionError):
         raise FileError(f"{path / SEARCH} is damaged. Copy it again from where it came.") from None
-    return state
+    return migrate.search(state)
 
 
 def add_to_manifest(path: Path, names: Iterable[str]) -> None:

@@ -1,79 +1,90 @@
 """The one rule for a run that goes on: whatever differs is refused, or recorded with its step.
 
-A recipe is a flat table of all that a run is: its environment, its settings, checksums of the code
-and values that their names leave open, and what its inputs and outputs mean. Each checkpoint holds
-the recipe that made it.
+A recipe is all that a run is: its environment and settings, checksums of the code and data that
+their names leave open, and what its inputs and outputs mean. Each checkpoint holds its own.
 """
 
 import logging
-from pathlib import Path
+import os
+from collections.abc import Mapping
 from typing import Any
 
 from trueppo.config import Config
-from trueppo.config.settings import OF_THE_MACHINE, OF_THE_WEIGHTS, PARTS, TABLES, to_stored
-from trueppo.envs.source import EnvSource
+from trueppo.config.settings import OF_THE_MACHINE, OF_THE_WEIGHTS, PARTS
+from trueppo.config.stored import to_stored
+from trueppo.envs.source import EnvSource, resolve
 from trueppo.envs.spaces.layouts import first_difference
-from trueppo.errors import ConfigError, Error
-from trueppo.runs import folder
-from trueppo.system import storage, usercode
-from trueppo.system.fingerprints import fingerprint
-from trueppo.system.storage import State
+from trueppo.errors import ConfigError
+from trueppo.planning.given import Given
+from trueppo.runs.agent_files import agent_file
+from trueppo.system import identity, usercode
 
 log = logging.getLogger(__name__)
 
 Recipe = dict[str, Any]
-_FIXED = (*OF_THE_WEIGHTS, "seed", "num_envs", "rollout_steps", "optimizer", "self_play")
+Change = dict[str, Any]  # its `step`, `name`, `from` and `to`
+# These shape the network or the rollout, or have done all their work before the first step.
+_FIXED = {*OF_THE_WEIGHTS, "seed", "num_envs", "rollout_steps", "optimizer", "self_play"}
+_FIXED |= {"weight_init", "log_std_init", "imitate", "imitation_steps"}
 
 
-def checksums(source: EnvSource, config: Config) -> dict[str, str]:
-    """Of the user's code, and of arguments that a file cannot hold."""
-    by_name, stored = {"env": source.fingerprint()}, to_stored(config)
-    for name, built_in in PARTS.items():
-        if (code := getattr(config, name)) is not None and code not in built_in:
-            by_name[name] = fingerprint(
-                usercode.import_object(code) if isinstance(code, str) else code
-            )
-    for name in TABLES:
-        if usercode.LOST_ARGUMENT in str(stored[name]):
-            by_name[name] = fingerprint(getattr(config, name))
+def checksums(source: EnvSource, config: Config, with_teacher: bool = True) -> dict[str, str]:
+    """Of the user's code and data. A resume needs no teacher, which may be gone by then."""
+    unnamed: dict[str, Any] = {
+        name: _behind(getattr(config, name))
+        for name, built_in in PARTS.items()
+        if getattr(config, name) not in (None, *built_in)
+    }
+    if config.imitate is not None and with_teacher:
+        unnamed["imitate"] = _behind(config.imitate)
+    if config.opponents:
+        unnamed["opponents"] = {
+            p: _behind(who, is_agent=True) for p, who in config.opponents.items()
+        }
+    for name in ("env_kwargs", "eval_env_kwargs"):
+        if not identity.is_plain(getattr(config, name)):
+            unnamed[name] = getattr(config, name)
+
+    by_name = {"env": source.checksum()} | {k: identity.checksum(v) for k, v in unnamed.items()}
+    if config.eval_env is not None:
+        by_name["eval_env"] = resolve(config.eval_env).checksum()
     return by_name
 
 
-def describe(source: EnvSource, config: Config) -> Recipe:
+def _behind(given: Any, is_agent: bool = False) -> Any:
+    """What a name stands for. A named object is all in its file's text, but for chance."""
+    if isinstance(given, str) and usercode.names_code(given):
+        code = usercode.import_object(given)
+        is_definition = hasattr(code, "__qualname__")
+        return code if is_definition else (usercode.module_of(given), given.rpartition(":")[2])
+    if is_agent and hasattr(given, "_model"):
+        return given._model.state_dict()
+    if is_agent and isinstance(given, Mapping):
+        return {player: _behind(agent, is_agent) for player, agent in given.items()}
+    return agent_file(given) if is_agent and isinstance(given, str | os.PathLike) else given
+
+
+def describe(source: EnvSource, config: Config, given: Given) -> Recipe:
     """All but `meaning`, which only the environments can tell."""
-    return {
-        "settings": {"env": source.name, **to_stored(config)},
-        "checksums": checksums(source, config),
-    }
+    sums = given.checksums or checksums(source, config, with_teacher=given.earlier is None)
+    return {"settings": {"env": source.name, **to_stored(config)}, "checksums": dict(sums)}
 
 
-def of_checkpoint(path: Path, state: State) -> Recipe:
-    if "recipe" in state:
-        recipe: Recipe = state["recipe"]
-        # A setting that is newer than the checkpoint had the behaviour of its default.
-        return recipe | {"settings": to_stored(Config()) | recipe["settings"]}
-    from trueppo.training.agent import stored_layouts  # with torch, which a report can spare
-
-    try:  # the first release wrote no recipe, but the agent beside the checkpoint has most of one
-        agent = storage.read_state(path / folder.AGENT, "agent")
-        settings = {"env": agent["env"], **to_stored(Config(**agent["settings"]))}
-        return {"settings": settings, "checksums": {}, "meaning": stored_layouts(agent).meaning()}
-    except Error:
-        env_name, config = folder.read_config(path)
-        return {"settings": {"env": env_name, **to_stored(config)}, "checksums": {}}
-
-
-def changes(then: Recipe, now: Recipe, step: int) -> list[dict[str, Any]]:
+def changes(then: Recipe, now: Recipe, step: int) -> list[Change]:
     """What differs. Raises where that would make the checkpoint mean something else."""
     entries = []
     for name, new in now["settings"].items():
-        old, sums = then["settings"][name], [r["checksums"].get(name) for r in (then, now)]
+        old = then["settings"][name]
+        sums = [(r["checksums"] or {}).get(name) for r in (then, now)]
+        is_known = then["checksums"] is not None and name != "imitate"
         is_code = name in PARTS and not {old, new} & {"off", *PARTS[name]}
-        if all(sums) and sums[0] != sums[1]:
+        is_renamed = (is_code or name == "env") and not _is_id(old, new)
+        if is_known and sums[0] != sums[1] and (old == new or all(sums)):
             old, new = f"{old} (checksum {sums[0]})", f"{new} (checksum {sums[1]})"
-        elif old == new or (all(sums) and (is_code or name == "env") and not _is_id(old, new)):
-            continue  # the same, or the same code under another name
-        if name in _FIXED and not is_code:
+        elif old == new or (all(sums) and is_renamed):
+            continue
+        is_gained_or_lost = name == "value_learning_rate" and "off" in (old, new)
+        if is_gained_or_lost or (name in _FIXED and not is_code):
             raise refusal(name, old, new)
         entries.append({"step": step, "name": name, "from": _short(old), "to": _short(new)})
     return entries
@@ -84,11 +95,12 @@ def _is_id(*names: str) -> bool:
 
 
 def _short(value: Any) -> Any:
-    return value if len(str(value)) <= 500 else f"{value!s:.480}... ({fingerprint(value)})"
+    text = str(value)
+    return value if len(text) <= 500 else f"{text:.480}... ({identity.checksum(text.encode())})"
 
 
 def check_meaning(then: Recipe, meaning: dict[str, str]) -> None:
-    if difference := first_difference(then.get("meaning") or meaning, meaning):
+    if difference := first_difference(then["meaning"] or meaning, meaning):
         raise refusal(f"The {difference[0]}", *difference[1:])
 
 
@@ -99,7 +111,7 @@ def refusal(name: str, old: Any, new: Any) -> ConfigError:
     )
 
 
-def announce(entries: list[dict[str, Any]]) -> None:
+def announce(entries: list[Change]) -> None:
     for entry in entries:
         if entry["name"] not in OF_THE_MACHINE:  # where those matter, the resume says so itself
             text = "From step {step:,} on, {name} is {to}, and not {from}. info.json records that."

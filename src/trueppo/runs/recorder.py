@@ -7,12 +7,15 @@ import time
 import uuid
 from typing import Any
 
+import torch
+
 from trueppo.errors import Error
+from trueppo.planning.given import Start
+from trueppo.planning.plan import Plan
 from trueppo.runs import folder
 from trueppo.runs.sinks import Sink, passes
 from trueppo.system import machine, storage
 from trueppo.system.storage import State
-from trueppo.training.start import Start
 from trueppo.training.trainer import Trainer
 
 
@@ -30,6 +33,7 @@ class Clocks:
 @dataclasses.dataclass
 class Recorder:
     place: folder.Place
+    plan: Plan
     trainer: Trainer
     agent: Any
     sinks: list[Sink]
@@ -67,16 +71,20 @@ class Recorder:
         return {key: value for sink in self.sinks for key, value in sink.state_dict().items()}
 
     def set_status(self, status: str, **fields: Any) -> None:
+        first = next(iter(self.plan.policies.values()))
         self.info |= {
             "status": status,
             "global_step": self._saved_step,
             **fields,
             "training_time_h": self.clocks.training_s / 3600,
             "total_time_h": self.clocks.total_s / 3600,
-            **dataclasses.asdict(self.trainer.learners[0].choice),
+            **dataclasses.asdict(first.compute),
+            "engine_reason": first.reasons["engine"],
+            "processes": self.plan.machine.processes,
+            "collector": self.plan.collector[0],
             "workers": self.trainer.collector.envs.workers,
             "versions": machine.versions(),
-            "hardware": machine.hardware() | {"gpu": self.trainer.learners[0].choice.gpu_name},
+            "hardware": machine.hardware() | {"gpu": _gpu_name(self.trainer)},
         }
         folder.write_info(self.place.checked(), self.info)
 
@@ -104,15 +112,29 @@ def new_info(recipe: dict[str, Any], start: Start | None) -> dict[str, Any]:
 def machine_state(trainer: Trainer) -> State:
     """What decides the last bits of a result."""
     versions = {k: v for k, v in machine.versions().items() if k not in ("trueppo", "python")}
-    choice = {k: v for k, v in vars(trainer.learners[0].choice).items() if k != "engine_reason"}
-    choice |= {"gpu": trainer.learners[0].choice.gpu_name}
-    return {**choice, "cpu": machine.cpu_name(), "cpu_features": machine.cpu_features(), **versions}
+    return {
+        "computes": [dataclasses.asdict(learner.compute) for learner in trainer.learners],
+        "processes": trainer.ranks.size,
+        "gpu": _gpu_name(trainer),
+        "cpu": machine.cpu_name(),
+        "cpu_features": machine.cpu_features(),
+        **versions,
+    }
+
+
+def _gpu_name(trainer: Trainer) -> str | None:
+    gpus = (x.compute.device for x in trainer.learners if x.compute.device.startswith("cuda"))
+    return next(map(torch.cuda.get_device_name, gpus), None)
 
 
 def differences(then: State, trainer: Trainer) -> str | None:
     """Why a checkpoint made on the machine `then` cannot go on bit for bit, if it cannot."""
     now = machine_state(trainer)
-    if now["engine"] == "compiled":
-        del now["threads"]
-    changed = [f"{k} was {then[k]} and is {now[k]}" for k in now if then.get(k, now[k]) != now[k]]
-    return ", ".join(changed) or None
+    pairs = [*zip(then["computes"], now.pop("computes"), strict=False), (then, now)]
+    changed = [
+        f"{name} was {old[name]} and is {new[name]}"
+        for old, new in pairs
+        for name in new.keys() & old.keys()
+        if old[name] != new[name] and (name, new.get("engine")) != ("threads", "compiled")
+    ]
+    return ", ".join(sorted(set(changed))) or None

@@ -7,20 +7,28 @@ import math
 import os
 import secrets
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from types import MappingProxyType
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
+from trueppo.agents.agent import Agent
+from trueppo.agents.players import Agents
+from trueppo.agents.results import Evaluation, Request
 from trueppo.config import Config
 from trueppo.config.settings import TABLES
 from trueppo.envs.contract import EnvHandle
 from trueppo.envs.source import EnvLike, EnvSource, resolve
 from trueppo.errors import ConfigError, Interrupted, reporting_exits
-from trueppo.runs import folder, recipe, reopening
+from trueppo.planning.asking import planned
+from trueppo.planning.given import Given, Start
+from trueppo.planning.paths import Machine
+from trueppo.planning.plan import Plan
+from trueppo.runs import agent_files, folder, recipe
 from trueppo.runs.adjustments import Adjustments
 from trueppo.runs.reading import history
 from trueppo.runs.recorder import Clocks, Recorder, new_info
+from trueppo.runs.reopening import Reopened
 from trueppo.runs.signals import StopRequest
 from trueppo.runs.sinks import Sink
 from trueppo.runs.sinks.evaluations import Evaluations
@@ -28,70 +36,53 @@ from trueppo.runs.sinks.events import Events, Scalars
 from trueppo.runs.sinks.strength import Strength
 from trueppo.runs.sinks.tables import Tables
 from trueppo.runs.sinks.trackers import Tracker
+from trueppo.system.storage import State
 from trueppo.training import assembly
-from trueppo.training.agent import Agent
-from trueppo.training.choice import require_device
-from trueppo.training.evaluation import Evaluation, evaluate_agent
-from trueppo.training.games import assembly as game_assembly
-from trueppo.training.games.agents import Agents
-from trueppo.training.games.matches import evaluate_agents
-from trueppo.training.imitation import imitate
+from trueppo.training.collect.protocol import Row
+from trueppo.training.distributed.ranks import Ranks
+from trueppo.training.games.collector import GameCollector
+from trueppo.training.imitation.student import imitate
 from trueppo.training.metrics import row_with
 from trueppo.training.progress import Iteration
-from trueppo.training.start import Start, configured, fitted_to, read_start
-from trueppo.training.team import Team
 from trueppo.training.trainer import Trainer
 
 logger = logging.getLogger(__name__)
-Row = dict[str, float]
 PathLike = str | os.PathLike[str]
+# A change of one of these makes the scores of earlier evaluations say nothing of later ones.
+_OF_EVALUATIONS = {"env", "env_kwargs", "max_episode_steps", "episode_cap", "opponents"}
+_OF_EVALUATIONS |= {"eval_env", "eval_env_kwargs", "eval_episodes", "eval_deterministic"}
 
 
-class PlainRun:
-    """`trueppo.Run` without its live checks, which `diagnosis` adds as one more sink."""
+class Run:
+    """Iterate it to train. Leaving its `with` block early saves it and leaves it paused.
 
-    _recorder: Recorder | None
+    `env` is an id, a factory or a batched simulator. Without `out` nothing is written.
+    `init_from` is an agent to start from, or a path to one.
+    """
+
+    # What makes the sink of `live_diagnosis`, from the trainer, the folder and its info.json.
+    live_checks: ClassVar[Callable[[Trainer, Path | None, dict[str, Any]], Sink] | None] = None
+    agent: Any  # an `Agent`; or in a game, `Agents`
 
     def __init__(
         self,
         env: EnvLike | EnvSource,
-        config: Config | None = None,
+        config: Config | Given | Reopened | None = None,
         out: PathLike | None = None,
         *,
         init_from: PathLike | Agent | Start | None = None,
     ) -> None:
-        source, start, clocks = resolve(env), read_start(init_from), Clocks()
-        self.path = path = None if out is None else Path(out).expanduser()
-        self._team = team = Team.launched()
-        path = path if team.leads else None
-        if path is not None:
-            folder.refuse_overwrite(path)
+        self.path = None if out is None else Path(out).expanduser()
+        self._ranks, self._stop = Ranks.launched(), StopRequest()
+        self.status, self._was_done = "running", False
+        self._recorder: Recorder | None = None
+        self._measured, self._row = Row(), Row()  # the latter with what `log` was given
+        self._unheard: Iteration | None = None  # by the sinks that wait for the loop's body
         with contextlib.ExitStack() as self._resources, reporting_exits():
-            if config is not None and not isinstance(config, Config):
-                cure = "Build one with trueppo.Config.from_preset."
-                raise ConfigError(f"config is {config!r:.60}. {cure}")
-            source = source.examined(config.env_kwargs if config else {})
-            config = fitted_to(start, config) if config else configured(source, None, {}, start)
-            config = _completed(config, source, team)
-            made_of = recipe.describe(source, config)
-            self._build(source, config, {})
-            if start is not None:
-                self._assembly.begin_with(start, self._trainer, source.name)
-            if config.imitate is not None:
-                if source.players:
-                    raise ConfigError("imitate is for one agent, and not for a game. Set it off.")
-                imitate(self.agent, source, self.config)
-            self._adjustments.begin()
-            if path is not None:
-                self._resources.callback(folder.lock(path).release)
-                folder.refuse_overwrite(path)  # again, now that no other can write
-            self._attach(new_info(made_of, start), made_of, clocks)
-            with contextlib.nullcontext() if path is None else folder.starting(path):
-                if path is not None:
-                    folder.write_config(path, source.name, config)
-                    if config.imitate is not None:
-                        self.agent.save(path / folder.IMITATED)
-                self._save("running")
+            if isinstance(config, Reopened):
+                self._go_on(config)
+            else:
+                self._begin(resolve(env), _given(config, init_from, has_folder=out is not None))
             self._resources = self._resources.pop_all()
 
     @classmethod
@@ -103,124 +94,149 @@ class PlainRun:
         Hand in again what a file cannot hold: `env`, `env_kwargs`, and parts such as `encoder`.
         `stop_at` and the machine settings may be given too.
         """
-        self = cls.__new__(cls)
-        self.path = path = Path(path).expanduser()
-        self._team = team = Team.launched()
-        folder.read_info(path)
-        with contextlib.ExitStack() as self._resources, reporting_exits():
-            if team.leads:
-                self._resources.callback(folder.lock(path).release)
-            team.gather(None)  # the others read only what the leader has locked
-            info = folder.read_info(path)
-            state, latest_is_good = folder.read_checkpoint(path)
-            clocks = Clocks(state["run"]["training_s"], state["run"]["total_s"])
-            source, config, earlier_choice = reopening.settings_for(path, state, env, settings)
-            source = source.examined(config.env_kwargs)
-            config = _completed(config, source, team)
-            step = state["trainer"]["collector"]["global_step"]
-            then, now = recipe.of_checkpoint(path, state), recipe.describe(source, config)
-            changes = recipe.changes(then, now, step)
-            self._build(source, config, earlier_choice)
-            recipe.check_meaning(then, self._assembly.meaning(self._trainer))
-            restarts = reopening.restore(self._assembly, self._trainer, state, path)
-            planned = max(1, then["settings"]["steps"] // config.batch_size)
-            self._adjustments.load_state_dict(state.get("adjustments"), planned)
-            self._was_done = info.get("status") == "done" and self._trainer.progress.is_finished
-            info["changes"] = [*state.get("changes", ()), *changes, *restarts]
-            recorder = self._attach(info, now, clocks, latest_is_good)
-            for sink in self._sinks:
-                sink.load_state_dict(state["run"] | state["logs"])  # older ones wrote to both
-            if recorder is not None and not self._was_done:
-                recipe.announce(changes)
-                reopening.keep_changes(path, source, config, {entry["name"] for entry in changes})
-                recorder.set_status("running", error=None, eval_mean_reward=None)
-            self._resources = self._resources.pop_all()
-        return self
+        reopened = Reopened.of(Path(path).expanduser(), env, settings)
+        return cls(reopened.source, reopened, path)
 
-    def _build(self, source: EnvSource, config: Config, earlier_choice: dict[str, Any]) -> None:
-        require_device(config.device)  # before the environments, which can take long to build
-        config = config.replace()
-        for name in TABLES:
-            if getattr(config, name) is not None:
-                object.__setattr__(config, name, _FrozenTable(getattr(config, name)))
-        self._assembly: Any = game_assembly if source.players else assembly
-        self.agent: Any  # an `Agent`; or in a game, `Agents`
-        self._trainer: Trainer
-        self._trainer, self.agent = self._assembly.build(source, config, earlier_choice, self._team)
-        envs, self._adjustments = self._trainer.collector.envs, Adjustments(self._trainer)
-        self._resources.callback(envs.close)
-        self.envs = EnvHandle(envs, lambda: self.status == "running")
-        self.status, self._was_done, self._stop = "running", False, StopRequest()
-        self._measured, self._row = Row(), Row()  # the latter with what `log` was given
-        self._unheard: Iteration | None = None  # by the sinks that wait for the loop's body
-        if self._team.leads:
-            self._announce(source, envs.workers)
+    def _begin(self, source: EnvSource, given: Given) -> None:
+        path, self._clocks = self.path if self._ranks.leads else None, Clocks()
+        if path is not None:
+            folder.refuse_overwrite(path)
+        self._plan(source, given)
+        config = self.plan.config
+        made_of = recipe.describe(source, config, given)
+        self._build()
+        if config.imitate is not None:
+            with self.agent._set_aside():
+                imitate(self.agent, self._specimen, config)
+        self._adjustments.begin()
 
-    def _announce(self, source: EnvSource, workers: int) -> None:
-        choice, config = self._trainer.learners[0].choice, self.config
-        logger.info(
-            f"{source.short_name}, seed {config.seed}: {choice.engine} engine "
-            f"({choice.engine_reason}), {choice.device}, {choice.precision}, threads "
-            f"{choice.threads}, workers {workers}."
+        if path is not None:
+            self._resources.callback(folder.lock(path).release)
+            folder.refuse_overwrite(path)  # again, now that no other can write
+        self._attach(new_info(made_of, given.start), made_of)
+        with contextlib.nullcontext() if path is None else folder.starting(path):
+            if path is not None:
+                folder.write_config(path, source.name, config)
+                if config.imitate is not None:
+                    self.agent.save(path / folder.IMITATED)
+            self._save("running")
+
+    def _go_on(self, stored: Reopened) -> None:
+        self._resources.enter_context(stored.held)
+        source, state, info = stored.source, stored.state, stored.info
+        self._clocks = Clocks(**state["run"])
+        self._plan(source, stored.given)
+        config = self.plan.config
+        made_of = recipe.describe(source, config, stored.given)
+        changes = stored.changes(made_of)
+        self._build()
+        restarts = stored.restore(self._trainer, made_of)
+        self._adjustments.load_state_dict(state["adjustments"], stored.edited(config))
+
+        self._was_done = info.get("status") == "done" and self._trainer.progress.is_finished
+        info["changes"] = [*state["changes"], *changes, *restarts]
+        info["checksums"] |= made_of["checksums"]
+        self._attach(info, made_of)
+        for sink in self._sinks:
+            sink.load_state_dict(state["logs"])
+        names = [change["name"] for change in changes]
+        if self._recorder is not None and self._was_done and names:
+            logger.warning(
+                f"{', '.join(names)}: no effect, as the run is finished. To train on, raise steps."
+            )
+        elif self._recorder is not None and not self._was_done:
+            if _OF_EVALUATIONS.intersection(names):
+                self._evaluations.score_best_again()
+            recipe.announce(changes)
+            stored.keep(config, changes)
+            self._recorder.latest_is_good = stored.latest_is_good
+            self._recorder.set_status("running", error=None, eval_mean_reward=None)
+
+    def _plan(self, source: EnvSource, given: Given) -> None:
+        asked = planned(source, given, Machine.here(self._ranks.size))
+        plan, self._specimen = self._resources.enter_context(asked)
+        config = plan.config.replace()
+        if config.seed is None:
+            config = config.overlaid(
+                ("default", {"seed": self._ranks.leaders(secrets.randbits(32))})
+            )
+        for name in (name for name in TABLES if getattr(config, name) is not None):
+            vars(config)[name] = _FrozenTable(getattr(config, name))
+        self.plan = dataclasses.replace(plan, config=config)
+
+    def _build(self) -> None:
+        plan, self._opponents = self.plan, agent_files.opponents(self.plan.config.opponents)
+        self._trainer, self.agent = assembly.build(
+            plan, self._specimen, self._ranks, self._opponents
         )
-        models = [learner.model for learner in self._trainer.learners]
-        for note in choice.notes(models[0], config):
-            logger.info(note)
-        for note in dict.fromkeys(note for model in models for note in model.notes()):
-            logger.warning(note)
+        self._resources.callback(self._close_envs)
+        self._adjustments = Adjustments(self._trainer, plan)
+        self.envs = EnvHandle(self._trainer.collector.envs, lambda: self.status == "running")
+        if not plan.env.may_open_twice(plan.config) and plan.env.kind != "batched":
+            self.agent._set_aside = self._trainer.envs_set_aside
+        if self._ranks.leads:
+            plan.announce(self._specimen.source.short_name)
 
-    def _attach(
-        self,
-        info: dict[str, Any],
-        made_of: recipe.Recipe,
-        clocks: Clocks,
-        latest_is_good: bool = True,
-    ) -> Recorder | None:
-        trainer, self._clocks, self._recorder = self._trainer, clocks, None
-        path = self.path.absolute() if self.path is not None and self._team.leads else None
-        games: list[Sink] = []
-        if is_game := isinstance(self.agent, Agents):
-            info |= {"players": trainer.collector.seating.players, "policies": self.agent.policies}
-            games = [Strength(self.agent, lambda: trainer.collector.scores.say_nothing, self.log)]
-        learners = dict(zip(history.prefixes(info), trainer.learners, strict=True))
+    def _close_envs(self) -> None:
+        self.agent._set_aside = contextlib.nullcontext
+        self._trainer.collector.envs.close()
+
+    def _attach(self, info: dict[str, Any], made_of: recipe.Recipe) -> None:
+        trainer, config, leads = self._trainer, self.plan.config, self._ranks.leads
+        path = self.path.absolute() if self.path is not None and leads else None
+        self._sinks: list[Sink] = []
+        if isinstance(self.agent, Agents):
+            info |= {"players": list(self.plan.env.spaces), "policies": self.agent.policies}
+            self._sinks.append(Strength(self.agent, self._is_zero_sum, self.log))
+        if leads and config.live_diagnosis and Run.live_checks is not None:
+            self._sinks.append(Run.live_checks(trainer, path, info))
+
         curves: list[Scalars] = []
-        if path is not None and "tensorboard" in self.config.trackers:
-            curves.append(Events(path, self.config, learners))
-        for kind in self.config.trackers if self._team.leads and not self._was_done else ():
-            if kind != "tensorboard":
-                curves.append(Tracker(kind, self.agent, info["id"], made_of["settings"], path))
-                self._resources.callback(self._close_sink, curves[-1])
-        play = self._play_match if is_game else evaluate_agent
-        self._evaluations = Evaluations(self.agent, play, path, curves)
-        self._evaluations.try_out()
-        self._sinks = (
-            [*games, *self._more_sinks(path, info), self._evaluations] if self._team.leads else []
+        for kind in config.trackers if leads else ():
+            if kind == "tensorboard" and path is not None:
+                curves.append(
+                    Events(
+                        path,
+                        config,
+                        dict(zip(history.prefixes(info), trainer.learners, strict=True)),
+                    )
+                )
+            elif kind != "tensorboard" and not self._was_done:
+                curves.append(
+                    tracker := Tracker(kind, self.agent, info["id"], made_of["settings"], path)
+                )
+                self._resources.callback(self._close_tracker, tracker)
+
+        request = Request(
+            config.eval_episodes,
+            config.eval_env and resolve(config.eval_env),
+            config.eval_env_kwargs,
+            config.seed,
+            config.eval_deterministic,
+            opponents=self._opponents,
         )
-        self._sinks += curves
+        self._evaluations = Evaluations(self.agent, request, self._is_zero_sum, path, curves)
+        self._sinks += [self._evaluations, *curves] if leads else []
         if path is not None:
             self._sinks.append(Tables(path))
-            made_of = made_of | {"meaning": self._assembly.meaning(trainer)}
+            made_of = made_of | {"meaning": trainer.collector.meaning()}
             self._recorder = Recorder(
                 folder.Place(path),
+                self.plan,
                 trainer,
                 self.agent,
                 self._sinks,
-                clocks,
+                self._clocks,
                 info,
                 made_of,
-                latest_is_good,
             )
-        return self._recorder
 
-    def _close_sink(self, sink: Sink) -> None:
-        sink.close("failed" if self.status == "running" else self.status)
+    def _is_zero_sum(self) -> bool:
+        collector = self._trainer.collector
+        return isinstance(collector, GameCollector) and collector.scores.say_nothing
 
-    def _play_match(self, *arguments: Any, **options: Any) -> Evaluation:
-        opponent = "random" if self._trainer.collector.scores.say_nothing else None
-        return evaluate_agents(*arguments, opponent=opponent, **options)
-
-    def _more_sinks(self, path: Path | None, info: dict[str, Any]) -> list[Sink]:
-        return []
+    def _close_tracker(self, tracker: Tracker) -> None:
+        tracker.close("failed" if self.status == "running" else self.status)
 
     @property
     def config(self) -> Config:
@@ -276,7 +292,7 @@ class PlainRun:
         if self.status == "running":
             with self._guarded():
                 is_due = self._recorder is not None and self._recorder.checkpoint_is_due()
-                wishes = self._team.gather((self._stop.made, is_due))
+                wishes = self._ranks.gather((self._stop.made, is_due))
                 is_stopped, is_due = map(any, zip(*wishes, strict=True))
                 # Saving comes first, so that it holds what the user's loop body changed.
                 if self._trainer.progress.is_finished:
@@ -340,19 +356,54 @@ class PlainRun:
 
     def _finish(self) -> None:
         if not self._was_done:
-            self._save("running")
-            self._trainer.collector.envs.close()  # the evaluation may need what they hold
-            evaluates = self.config.eval_episodes and self._team.leads
-            score = self._evaluations.evaluate().mean if evaluates else None
+            state, config = self._save("running"), self.plan.config
+            # A simulator is slow to build, so the run's own serves if it is as a new one would be.
+            is_asked_for = config.eval_env is None and not config.eval_env_kwargs
+            is_as_new = not self._trainer.collector.envs.was_changed
+            simulator = (
+                self._specimen
+                if self._specimen.vector is not None and is_asked_for and is_as_new
+                else None
+            )
+            self._close_envs()
+            if simulator is None:
+                self._specimen.close()
+
+            scores: dict[str, float] = {}
+            if config.eval_episodes and self._ranks.leads:
+                result = self._evaluations.evaluate(self.global_step, simulator)
+                scores = {"eval_mean_reward": result.mean, "eval_unfinished": result.unfinished}
             if self._recorder is not None:
-                self._recorder.set_status("done", eval_mean_reward=score)
+                if state is not None and config.eval_every:  # it must know the best agent's score
+                    self._recorder.latest_is_good = False
+                    self._recorder.save("running", state, self._adjustments.state_dict())
+                self._recorder.set_status("done", **scores)
         self.status = "done"
 
-    def _save(self, status: str) -> None:
-        state: Any = self.path and self._assembly.state_of(self._trainer)  # the whole team asks
+    def _save(self, status: str) -> State | None:
+        state = None if self.path is None else self._trainer.state_dict()  # every process asks
         if self._recorder is not None and state is not None:
             self._recorder.save(status, state, self._adjustments.state_dict())
         self.status = status
+        return state
+
+
+def rehearse(source: EnvSource, given: Given) -> Plan:
+    """Build all that a run would, so that whatever it would refuse is refused, and close it."""
+    ranks = Ranks.launched()
+    with reporting_exits(), planned(source, given, Machine.here(ranks.size)) as (plan, specimen):
+        trainer, _ = assembly.build(
+            plan, specimen, ranks, agent_files.opponents(plan.config.opponents)
+        )
+        with contextlib.closing(trainer.collector.envs):
+            Adjustments(trainer, plan).begin()
+    return plan
+
+
+def _given(config: Config | Given | None, init_from: Any, has_folder: bool) -> Given:
+    given = Given() if config is None else config if isinstance(config, Given) else Given.of(config)
+    start = given.start or agent_files.read_start(init_from)
+    return dataclasses.replace(given, start=start, has_folder=has_folder)
 
 
 def _frozen() -> ConfigError:
@@ -372,18 +423,3 @@ class _FrozenTable(dict[str, Any]):
 
     def __reduce__(self) -> Any:
         return dict, (dict(self),)
-
-
-def _completed(config: Config, source: EnvSource, team: Team) -> Config:
-    if config.seed is None:
-        config = config.replace(seed=team.leaders(secrets.randbits(32)))
-    if source.vector is None:
-        return config
-    if (config.eval_every is not None or config.eval_env_kwargs) and not (
-        source.factory or config.eval_env
-    ):
-        raise ConfigError(
-            "eval_every and eval_env_kwargs need environments of their own, and a ready vector "
-            "environment cannot be copied. Hand in a factory, or give another as eval_env."
-        )
-    return config.replace(num_envs=source.vector.num_envs * team.size)

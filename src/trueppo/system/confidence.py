@@ -1,11 +1,11 @@
-"""The interval of a mean of a few trials."""
+"""The interval of a mean of a few trials or episodes."""
 
 import math
 
 import numpy as np
 from scipy import special
 
-# Normal scores would need 0.975 for 95%. The rest allows for the long tails of real ones.
+# Normal scores would need 0.975 for 95%. The rest allows for the long bootstraps of real ones.
 QUANTILE = 0.985
 
 

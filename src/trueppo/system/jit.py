@@ -3,6 +3,7 @@
 import functools
 import inspect
 import logging
+import sys
 import zlib
 from collections.abc import Callable
 from pathlib import Path
@@ -11,8 +12,6 @@ from typing import Any, TypeVar, cast
 import numba
 import numpy as np
 from numba.core import event
-
-from trueppo.system.fingerprints import fingerprint
 
 Array = np.ndarray
 _CONSTANTS = (int, float, tuple, np.generic, np.ndarray)
@@ -64,7 +63,9 @@ def _compiled(function: F, decorator: Any, **options: Any) -> F:
     # Numba notices changes to a kernel's own file, but not to what that takes from other files.
     # Its own folder is covered, and this one, which has the vector instructions.
     sources = [_checksum(Path(file).parent) for file in (function.__code__.co_filename, __file__)]
-    function.__qualname__ += "_" + fingerprint([sources, sorted(options), _imported(function)])
+    with np.printoptions(threshold=sys.maxsize, floatmode="unique"):
+        text = ascii([sources, sorted(options), _imported(function)])
+    function.__qualname__ += f"_{zlib.crc32(text.encode()):08x}"
     try:
         return cast(F, decorator(cache=True, error_model="numpy", **options)(function))
     except RuntimeError:  # neither the install nor the user's cache folder is writable

@@ -111,14 +111,14 @@ def _power_of_two(builder: Any, exponent: Any) -> Any:
 def _total(builder: Any, vector: Any) -> Any:
     while (half := vector.type.count // 2) >= 1:
         low, high = ([*range(start, start + half)] for start in (0, half))
-        vector = builder.fadd(*(_shuffle(builder, vector, vector, part) for part in (low, high)))
+        vector = builder.fadd(*(_shuffle(builder, vector, vector, half) for half in (low, high)))
     return builder.extract_element(vector, _INT(0))
 
 
 def _add_totals(builder: Any, pointer: Any, vectors: Any, count: Any) -> Any:
     def merged(first: Any, second: Any, low: list[int], high: list[int]) -> Any:
         # These orders keep within each group of four lanes, where a CPU shuffles fastest.
-        orders = ([g + k for g in range(0, LANES, 4) for k in part] for part in (low, high))
+        orders = ([g + k for g in range(0, LANES, 4) for k in half] for half in (low, high))
         return builder.fadd(*(_shuffle(builder, first, second, order) for order in orders))
 
     a, b, c, d = cgutils.unpack_tuple(builder, vectors)
@@ -127,7 +127,7 @@ def _add_totals(builder: Any, pointer: Any, vectors: Any, count: Any) -> Any:
     sums = merged(merged(a, b, *pairs), merged(c, d, *pairs), *quads)
     while (half := sums.type.count // 2) >= 4:
         parts = ([*range(start, start + half)] for start in (0, half))
-        sums = builder.fadd(*(_shuffle(builder, sums, sums, part) for part in parts))
+        sums = builder.fadd(*(_shuffle(builder, sums, sums, half) for half in parts))
     four = ir.VectorType(_INT, 4)
     limit = builder.insert_element(four(ir.Undefined), builder.trunc(count, _INT), _INT(0))
     wanted = builder.icmp_signed("<", four([0, 1, 2, 3]), _shuffle(builder, limit, limit, [0] * 4))

@@ -11,21 +11,27 @@ import platform
 from importlib import metadata
 from pathlib import Path
 
+import loky
+from llvmlite import binding as llvm
+
 from trueppo.errors import ConfigError
 
 _PACKAGES = ("trueppo", "torch", "numpy", "numba", "scipy", "gymnasium", "ale-py", "mujoco")
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _CORES = "TRUEPPO_CORES"
+# The instruction sets that decide which kernels run, as LLVM and as our files call them.
+_FEATURES = {
+    "amx-bf16": "amx_bf16",
+    "avx2": "avx2",
+    "avx512bf16": "avx512_bf16",
+    "avx512f": "avx512f",
+}
 _start_up = contextlib.ExitStack()  # what `end_start_up` has to do
 
 
 def cores() -> int:
     """Cores that this process may use, within its affinity, its quota and its share."""
-    count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    count = count or 1
-    with contextlib.suppress(OSError, ValueError):  # no cgroup, or its quota is "max"
-        quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
-        count = min(count, math.ceil(int(quota) / int(period)))
+    count: int = loky.cpu_count()
     if (ranks := os.environ.get("LOCAL_WORLD_SIZE", "")).isdecimal():  # torchrun's, on this machine
         count = max(1, count // max(1, int(ranks)))
     share = os.environ.get(_CORES, "")
@@ -87,23 +93,16 @@ def end_start_up() -> None:
     _start_up.close()
 
 
-@functools.cache
-def _cpu_field(name: str) -> str:
-    with contextlib.suppress(OSError):
-        for line in Path("/proc/cpuinfo").read_text().splitlines():
-            key, _, value = line.partition(":")
-            if key.strip() == name:
-                return value.strip()
-    return ""
-
-
 def cpu_name() -> str:
-    return _cpu_field("model name") or platform.processor() or platform.machine()
+    """Its design, such as znver3, which a cloud's own name for it often hides."""
+    return str(llvm.get_host_cpu_name())
 
 
+@functools.cache
 def cpu_features() -> list[str]:
-    """The instruction sets that decide which kernels run, and so the last bits of a result."""
-    return sorted({"avx2", "avx512f", "avx512_bf16", "amx_bf16"} & set(_cpu_field("flags").split()))
+    """The instruction sets that decide the last bits of a result."""
+    present = llvm.get_host_cpu_features()
+    return [ours for name, ours in _FEATURES.items() if present.get(name)]
 
 
 def has_native_bf16() -> bool:

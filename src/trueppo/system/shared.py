@@ -1,12 +1,14 @@
 """Arrays in memory that several processes see."""
 
+import dataclasses
 import math
 import mmap
 import os
 import tempfile
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
+import optree
 
 
 def anonymous_file() -> int:
@@ -17,7 +19,8 @@ def anonymous_file() -> int:
         return os.dup(file.fileno())
 
 
-class _Place(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class _Place:
     offset: int
     shape: tuple[int, ...]
     dtype: Any
@@ -34,21 +37,20 @@ class SharedMemory:
         place = _Place(self._size, shape, np.dtype(dtype))
         self._size += _pages(place)
         os.ftruncate(self._descriptor, self._size)
-        array: np.ndarray = self.opened(place)
+        array = self._array_at(place)
         self._places[array.ctypes.data] = place
         return array
 
     def places(self, arrays: Any) -> Any:
         """Of an array from `zeros`, or dicts of them."""
-        if isinstance(arrays, dict):
-            return {key: self.places(array) for key, array in arrays.items()}
-        return self._places[arrays.ctypes.data]
+        return optree.tree_map(lambda array: self._places[array.ctypes.data], arrays)
 
     def opened(self, places: Any) -> Any:
-        if isinstance(places, dict):
-            return {key: self.opened(place) for key, place in places.items()}
-        memory = mmap.mmap(self._descriptor, _pages(places), offset=places.offset)
-        return np.ndarray(places.shape, places.dtype, buffer=memory)
+        return optree.tree_map(self._array_at, places)
+
+    def _array_at(self, place: _Place) -> np.ndarray:
+        memory = mmap.mmap(self._descriptor, _pages(place), offset=place.offset)
+        return np.ndarray(place.shape, place.dtype, buffer=memory)
 
 
 def _pages(place: _Place) -> int:

@@ -16,10 +16,22 @@ import safetensors.numpy
 
 from trueppo.errors import FileError, RunError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _JUDGED_BYTES = 1 << 21  # at a file's start, which decide its encoding
 _LONGEST_HEADER = 100_000_000  # that safetensors reads
-_ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
+_ENCODINGS: Any = {
+    "include_encodings": (
+        "ascii",
+        "utf-8",
+        "utf-8-sig",
+        "utf-16",
+        "utf-16-le",
+        "utf-16-be",
+        "cp1252",
+    ),
+    "prefer_superset": True,
+    "max_bytes": _JUDGED_BYTES,
+}
 
 State = dict[str, Any]  # nested dicts and lists of arrays and JSON values
 
@@ -31,13 +43,8 @@ def open_text(path: Path, limit_mb: float = math.inf) -> Iterator[TextIO]:
         if path.stat().st_size > limit_mb * 2**20:
             raise FileError(f"{path} is over its limit of {limit_mb} MB. Check the path.")
         with path.open("rb") as file:
-            head = file.read(_JUDGED_BYTES)
-        encoding = chardet.detect(head, max_bytes=_JUDGED_BYTES, include_encodings=_ENCODINGS)[
-            "encoding"
-        ]
-        with path.open(
-            encoding="utf-8" if encoding in (None, "ascii") else encoding, errors="replace"
-        ) as text:
+            guess = chardet.detect(file.read(_JUDGED_BYTES), **_ENCODINGS)
+        with path.open(encoding=guess["encoding"], errors="replace") as text:
             if "\0" in text.read(_JUDGED_BYTES):
                 raise FileError(f"{path} is not a text file. Check the path, or save it as UTF-8.")
             text.seek(0)
@@ -136,8 +143,8 @@ def is_storable(value: Any) -> bool:
     return True
 
 
-def read_state(path: Path, kind: str) -> State:
-    """Read what `encode_state` wrote. Nothing in the file is executed or imported."""
+def read_state(path: Path, kind: str) -> tuple[State, int]:
+    """What `encode_state` wrote, and its format's version. Nothing in it is run or imported."""
     if not path.is_file():
         raise FileError(f"There is no {kind} file at {path}. Check the path.")
     damaged = FileError(
@@ -153,7 +160,7 @@ def read_state(path: Path, kind: str) -> State:
                     f"{header.get('format', 'unnamed')!r}). Name a run folder or its "
                     f"{kind}.safetensors."
                 )
-            check_version(path, int(header["format_version"]))
+            check_version(path, version := int(header["format_version"]))
             tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
         if header["crc32"] != _checksum(header["state"], tensors):
             raise damaged
@@ -163,7 +170,7 @@ def read_state(path: Path, kind: str) -> State:
         )
     except (safetensors.SafetensorError, KeyError, TypeError, ValueError, OSError, RecursionError):
         raise damaged from None
-    return state
+    return state, version
 
 
 def check_version(path: Path, version: int) -> None:

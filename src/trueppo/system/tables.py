@@ -76,14 +76,14 @@ def open_table(
 def _sampled(file: TextIO, at_most: int, first: int) -> list[str]:
     """The first lines, the last ones, and between one and two times `at_most` of the rest."""
     head, middle, stride, seen = list(itertools.islice(file, first)), list[str](), 1, 0
-    tail: list[str] = []
+    last: list[str] = []
     while block := file.readlines(1 << 20):
-        block, tail = (block := tail + block)[:-_HEADER_WITHIN], block[-_HEADER_WITHIN:]
+        block, last = (block := last + block)[:-_HEADER_WITHIN], block[-_HEADER_WITHIN:]
         middle += block[-seen % stride :: stride]
         seen += len(block)
         while len(middle) > 2 * at_most:
             middle, stride = middle[::2], 2 * stride
-    return head + middle + tail
+    return head + middle + last
 
 
 def _body(

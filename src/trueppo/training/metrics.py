@@ -13,8 +13,9 @@ from trueppo.envs.spaces.observations import Arrays
 from trueppo.errors import ConfigError
 from trueppo.networks.arrays import doubles
 from trueppo.networks.model import Model
+from trueppo.ppo.algorithm import Algorithm
 from trueppo.ppo.parts import EXTRA_PREFIX
-from trueppo.ppo.rollout import STATISTICS, Rollout, Statistics, Update, UpdateSpec
+from trueppo.ppo.rollout import STATISTICS, Rollout, Statistics, Update
 from trueppo.system import tables
 from trueppo.training.learner import Learner
 
@@ -27,7 +28,7 @@ def row_with(row: Mapping[str, float], own: Mapping[str, float], source: str) ->
     return {**row, **own}
 
 
-def of_lesson(learner: Learner, rollout: Rollout, updates: list[Update]) -> dict[str, float]:
+def of_learning(learner: Learner, rollout: Rollout, updates: list[Update]) -> dict[str, float]:
     row = of_updates(updates, learner) | of_rollout(rollout, learner)
     if "extra_loss" in row:
         return row_with(row, of_extra_losses(updates[0].statistics), "extra_loss")
@@ -41,21 +42,24 @@ def of_extra_losses(statistics: Statistics) -> dict[str, float]:
 
 def of_updates(updates: list[Update], learner: Learner) -> dict[str, float]:
     """Means over the minibatches of the policy's optimiser, and of the critic's."""
-    policy, spec = updates[0], learner.algorithm.spec
-    names = (*STATISTICS[:-2], "grad_norm", *learner.parts.keys() & {"extra_loss"})
+    policy, config = updates[0], learner.algorithm.config
+    names = (*STATISTICS[:-2], "grad_norm", *learner.parts.given().keys() & {"extra_loss"})
     row = {name: _mean_of(policy.statistics, name) for name in names}
     row["value_loss"] = _mean_of(updates[-1].statistics, "value_loss")
     # Before the first step nothing has changed, so anything but 0 here is rounding, or a bug.
     row["first_ratio_error"] = _mean_of(policy.statistics[:1], "ratio_error")
     row["loss"] = (
         row["policy_loss"]
-        + spec.value_coef * row["value_loss"]
-        - spec.entropy_coef * policy.entropy_scale * row["entropy"]
+        + config.value_coef * row["value_loss"]
+        - config.entropy_coef * policy.entropy_scale * row["entropy"]
         + row.get("extra_loss", 0)
     )
     rate = next(iter(learner.optimizer.rates.values())) * policy.rate_scale
-    rate *= float(learner.optimizer.paces["policy"])
-    row |= {"gamma": spec.gamma} if learner.fits_horizon else {}
+    rate *= float(learner.optimizer.step_scales["policy"])
+    if learner.horizon.grows(config):
+        row["gamma"] = learner.algorithm.discount.gamma
+    if config.sources.get("entropy_coef") == "change":
+        row["entropy_coef"] = config.entropy_coef * policy.entropy_scale
     return row | {"learning_rate": rate, "clip": policy.clip, "policy_steps": policy.steps}
 
 
@@ -65,9 +69,14 @@ def _mean_of(statistics: Statistics, name: str) -> float:
 
 
 def of_rollout(rollout: Rollout, learner: Learner) -> dict[str, float]:
-    model, spec = learner.model, learner.algorithm.spec
+    model, algorithm = learner.model, learner.algorithm
     valid = slice(None) if rollout.valid.all() else rollout.valid.ravel()
-    arrays = rollout.values, rollout.targets, rollout.raw_rewards, _rewards_to_go(rollout, spec)
+    arrays = (
+        rollout.values,
+        rollout.targets,
+        rollout.raw_rewards,
+        _rewards_to_go(rollout, algorithm),
+    )
     values, targets, rewards, to_go = (doubles(array.ravel()[valid]) for array in arrays)
     row = {
         "explained_variance": maths.explained_variance(values=values, targets=targets),
@@ -81,19 +90,19 @@ def of_rollout(rollout: Rollout, learner: Learner) -> dict[str, float]:
 
 def distributions(rollout: Rollout, learner: Learner, clip: float) -> Arrays:
     """Samples for histograms. Ratios and the objective are those after the update."""
-    valid, model, spec = rollout.valid, learner.model, learner.algorithm.spec
+    valid, model, algorithm = rollout.valid, learner.model, learner.algorithm
     logp, old_logp = torch.from_numpy(_logp_now(rollout, model)[valid]), rollout.logp[valid]
     objective = maths.clipped_objective(
         logp=logp,
         old_logp=torch.from_numpy(old_logp),
         advantages=torch.from_numpy(rollout.advantages[valid]),
         clip=clip,
-        dual_clip=spec.dual_clip,
+        dual_clip=algorithm.config.dual_clip,
     )
     samples = {
         "values": rollout.values[valid],
         "advantages": rollout.advantages[valid],
-        "rewards_to_go": _rewards_to_go(rollout, spec)[valid],
+        "rewards_to_go": _rewards_to_go(rollout, algorithm)[valid],
         "ratios": np.exp(logp.numpy() - old_logp),
         "objective": objective.numpy(),
     }
@@ -123,13 +132,13 @@ def _logp_now(rollout: Rollout, model: Model) -> np.ndarray:
     return logp
 
 
-def _rewards_to_go(rollout: Rollout, spec: UpdateSpec) -> Any:
+def _rewards_to_go(rollout: Rollout, algorithm: Algorithm) -> Any:
     return maths.rewards_to_go(
         rewards=rollout.rewards,
         next_values=rollout.next_values,
-        terminated=rollout.deaths(spec.bootstrap_time_limit),
+        terminated=rollout.deaths(algorithm.config.bootstrap_time_limit),
         truncated=rollout.truncated,
-        gamma=spec.gamma,
+        gamma=algorithm.discount.gamma,
     )
 
 

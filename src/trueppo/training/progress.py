@@ -4,19 +4,18 @@ import collections
 import dataclasses
 import functools
 import math
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
-from trueppo.envs.tape import Endings, Episode
-from trueppo.ppo.rollout import Rollout, Update
-from trueppo.training import metrics
-from trueppo.training.learner import Learner
-from trueppo.training.team import Team
-from trueppo.training.timeline import Timeline
+import numpy as np
+
+from trueppo.envs.recording import Endings, Episode
+from trueppo.ppo.rollout import Rollout
+from trueppo.system.storage import State
+from trueppo.training.collect.protocol import Row
+from trueppo.training.course.timeline import Timeline
 
 RECENT_SCORES = 100
 TARGET_SCORES = 20
-Lesson = tuple[Learner, Rollout, list[Update]]
-Row = dict[str, float]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,14 +42,11 @@ def endings_of(iteration: Iteration) -> Endings:
 
 
 class Progress:
-    def __init__(self, planned_iterations: int, target_score: float | None, team: Team) -> None:
-        self._target, self.team = target_score, team
+    def __init__(self, planned_iterations: int, target_score: float | None) -> None:
+        self._target = target_score
         self.iterations = self.global_step = 0
         self.follow(Timeline(planned_iterations))
         self.scores: collections.deque[float] = collections.deque(maxlen=RECENT_SCORES)
-        # From each learner's measures to the columns of progress.csv. A game has its own way.
-        self.summed_up: Callable[[list[Row], Endings], Row] = lambda rows, _: rows[0]
-        self.counted: Callable[[Endings], Endings] = lambda endings: endings
 
     def follow(self, timeline: Timeline) -> None:
         self.timeline, self.remaining = timeline, timeline.remaining(self.iterations)
@@ -71,17 +67,22 @@ class Progress:
     def is_finished(self) -> bool:
         return self.has_reached_target or self.iterations >= self.timeline.iterations
 
-    def advance(self, endings: Endings, lessons: Sequence[Lesson]) -> Iteration:
-        parts = self.team.gather(self.counted(endings))
-        endings = Endings.side_by_side(parts, lessons[0][1].valid.shape[1])
+    def advance(self, endings: Endings, rollouts: Sequence[Rollout], measures: Row) -> Iteration:
         self.scores.extend(endings.score[-RECENT_SCORES:].tolist())
         self.iterations += 1
         self.follow(self.timeline)
         self.global_step = step = self.global_step + int(endings.played.sum())
-        mean, rollouts = mean_of(self.scores), [rollout.read_only() for _, rollout, _ in lessons]
-        row = {"global_step": step, "mean_reward": mean}
-        row |= self.summed_up([metrics.of_lesson(*lesson) for lesson in lessons], endings)
+        mean, rollouts = mean_of(self.scores), [rollout.read_only() for rollout in rollouts]
+        row = {"global_step": step, "mean_reward": mean, **measures}
         return Iteration(self.iterations - 1, step, mean, row, endings, rollouts[0], rollouts)
+
+    def state_dict(self) -> State:
+        scores = np.array(self.scores, np.float64)
+        return {"iterations": self.iterations, "global_step": self.global_step, "scores": scores}
+
+    def load_state_dict(self, state: State) -> None:
+        self.iterations, self.global_step = state["iterations"], state["global_step"]
+        self.scores.extend(state["scores"].tolist())
 
 
 def mean_of(scores: Collection[float]) -> float:

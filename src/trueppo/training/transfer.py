@@ -3,16 +3,18 @@
 import numpy as np
 import torch
 
+from trueppo.agents.agent import load_weights, stored_layouts
 from trueppo.config import Config
-from trueppo.config.settings import NETWORK_PARTS, OF_THE_WEIGHTS, PARTS, to_stored
+from trueppo.config.settings import NETWORK_PARTS, OF_THE_WEIGHTS, PARTS
+from trueppo.config.stored import to_stored
 from trueppo.envs.spaces.actions import CONTINUOUS, ActionLayout
-from trueppo.envs.spaces.layouts import Layouts, first_difference
+from trueppo.envs.spaces.layouts import first_difference
 from trueppo.errors import ConfigError
+from trueppo.networks.heads import first_log_std
 from trueppo.networks.model import Model, activation_for
-from trueppo.system import usercode
-from trueppo.training.agent import load_weights, stored_layouts
+from trueppo.planning.given import Start
+from trueppo.system import identity, usercode
 from trueppo.training.learner import Learner
-from trueppo.training.start import Start
 
 # These show in the layouts or in the weights' shapes, wherever they make any difference.
 _JUDGED_BY_EFFECT = {"image_layout", "ignore_keys", "critic_only_keys", "scale_actions"}
@@ -23,7 +25,7 @@ _SAME_TASK = ("env_kwargs", "gamma", "sign_rewards", "shape_rewards", "frame_ski
 
 def start_from(start: Start, learner: Learner, config: Config, env_name: str) -> None:
     model, learner.habits.is_searching = learner.model, False
-    ours, theirs = Layouts(model.observations, model.actions), stored_layouts(start.state)
+    ours, theirs = model.layouts, stored_layouts(start.state)
     # A Gaussian's mean and std can be converted to other bounds. No other distribution's can.
     with_scales = config.distribution != "gaussian"
     there = _settings(start.config, model) | theirs.meaning(with_scales)
@@ -37,10 +39,18 @@ def start_from(start: Start, learner: Learner, config: Config, env_name: str) ->
     model.obs_normalizer.convert_from(start.config.unit_free)
     if not with_scales:
         _keep_actions_in_their_units(model, theirs.actions)
+    # It is the usual way to make a trained agent explore again. A file may only repeat its value.
+    source = config.sources.get("log_std_init")
+    is_new = source == "file" and config.log_std_init != start.config.log_std_init
+    if source == "option" or is_new:
+        model.network.policy.set_log_std(
+            torch.tensor(first_log_std(config.log_std_init, model.actions))
+        )
     is_same_env = start.state["env"] == env_name
     then, now = to_stored(start.config), to_stored(config)
     # A name proves nothing about the user's own code, or about what was an object.
     is_proof = not (usercode.names_code(env_name) or usercode.is_placeholder(env_name))
+    is_proof &= identity.is_plain(config.env_kwargs) and config.shape_rewards is None
     if not (is_same_env and is_proof and all(then[name] == now[name] for name in _SAME_TASK)):
         model.inherit(is_same_env)
 

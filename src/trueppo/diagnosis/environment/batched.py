@@ -1,5 +1,6 @@
 """Probing a batched simulator: all its copies play at random, and the first is watched closely."""
 
+import functools
 import time
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -10,11 +11,12 @@ from trueppo.config import Config
 from trueppo.diagnosis.environment.player import Policy, Step, calling
 from trueppo.diagnosis.findings import Finding, report
 from trueppo.envs import contract
-from trueppo.envs.source import EnvSource
+from trueppo.envs.description import Specimen
+from trueppo.envs.settings import UNIFORM_ACTIONS, EnvSettings
 from trueppo.envs.spaces.observations import MASK
 from trueppo.envs.vector.batch import Batch
 from trueppo.envs.vector.foreign import ForeignVector
-from trueppo.training.specs import env_settings
+from trueppo.system.streams import episode_seed
 
 _TWIN_STEPS = 20
 
@@ -30,12 +32,14 @@ class BatchedPlayer:
 
     reuses_buffer = has_limit = False  # simulators may reuse their arrays, and hide their limits
 
-    def __init__(self, source: EnvSource, config: Config, announce: Callable[[str], None]) -> None:
-        self._announce, self.env = announce, source.vector
-        options = {"scale_actions": True, "count_scale": "linear", "distribution": "gaussian"}
-        settings = env_settings(config, num_envs=self.env.num_envs, rollout_steps=1, **options)
+    def __init__(self, specimen: Specimen, config: Config, announce: Callable[[str], None]) -> None:
+        self._announce, self.env = announce, specimen.vector
+        settings = EnvSettings.of(
+            config, num_envs=self.env.num_envs, rollout_steps=1, **UNIFORM_ACTIONS
+        )
         self._simulator = ForeignVector(self.env, settings)
-        self._batch = _Watched(self._simulator, settings, np.random.SeedSequence(0))
+        seeds = functools.partial(episode_seed, np.random.SeedSequence(0))
+        self._batch = _Watched(self._simulator, settings, seeds)
         self.observations, self.length = self._batch.layouts.observations, 0
         self.seconds_stepping, self._has_begun = 0.0, False
 

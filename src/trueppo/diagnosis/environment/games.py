@@ -11,14 +11,14 @@ from trueppo.config import Config
 from trueppo.diagnosis.environment.player import Broken, calling
 from trueppo.diagnosis.findings import Finding, report
 from trueppo.envs import gymnasium_api as api
+from trueppo.envs.description import Specimen
 from trueppo.envs.players.opponents import AtRandom, moves_of, seed_each
 from trueppo.envs.players.table import Table, Turn
-from trueppo.envs.source import EnvSource
+from trueppo.envs.settings import EnvSettings
 from trueppo.envs.spaces.layouts import Layouts
 from trueppo.envs.spaces.observations import BadValue
 from trueppo.errors import ConfigError
-from trueppo.system.fingerprints import fingerprint
-from trueppo.training.specs import env_settings
+from trueppo.system.identity import checksum
 
 _MOST_STEPS, _MOST_SECONDS, _ENOUGH_STEPS, _TRACED_STEPS = 10_000, 2.5, 100, 50
 
@@ -39,10 +39,10 @@ class _Paid:
 
 
 class GamePlay:
-    def __init__(self, source: EnvSource, config: Config, announce: Callable[[str], None]) -> None:
-        self._announce, settings = announce, env_settings(config)
+    def __init__(self, specimen: Specimen, config: Config, announce: Callable[[str], None]) -> None:
+        self._announce, settings = announce, EnvSettings.of(config)
         with calling("__init__", announce):
-            game: Any = source.make(settings)
+            game: Any = specimen.make(settings)
         self._paid = _Paid(game) if hasattr(game, "last") else None
         self._table = table = Table(self._paid or game, settings.time_limit)
         try:
@@ -142,7 +142,7 @@ class GamePlay:
                 )
         traces = [
             [
-                fingerprint(turns)
+                checksum(turns)
                 for _, turns in zip(range(_TRACED_STEPS), self._steps_of(0), strict=False)
             ]
             for _ in range(2)

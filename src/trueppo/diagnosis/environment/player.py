@@ -14,11 +14,11 @@ from trueppo.config import Config
 from trueppo.diagnosis.findings import report
 from trueppo.envs import gymnasium_api as api
 from trueppo.envs.contract import MASK_NAME, PreparedEnv
-from trueppo.envs.source import EnvSource
+from trueppo.envs.description import Specimen
+from trueppo.envs.settings import UNIFORM_ACTIONS, EnvSettings
 from trueppo.envs.spaces.layouts import Layouts
 from trueppo.envs.spaces.observations import BadValue, check_finite
 from trueppo.errors import ConfigError, EnvError, Error
-from trueppo.training.specs import env_settings
 
 # A number from 0 to 1 for each discrete option and continuous action. The highest option wins.
 Policy = Callable[[int], np.ndarray]
@@ -50,38 +50,35 @@ def calling(
     try:
         yield
     except (Exception, SystemExit) as error:
+        if isinstance(error, api.NoSpace):
+            raise Broken("api.spaces", error=error) from None
         if isinstance(error, Error) and method == "__init__":
             raise  # the user's arguments are at fault, not the environment
         if isinstance(error, BadValue):
             raise Broken("api", step=length(), problem=error, advice=api.NEW_API) from None
         if isinstance(error, EnvError):  # a batch has named the copy, and the cure
-            problem, _, advice = str(error).rpartition(". ")
-            code = "not-finite" if "NaN" in problem or "infinit" in problem else "api"
-            raise Broken(f"{code}.batched", problem=problem, advice=advice) from None
+            code = "not-finite" if error.is_not_finite else "api"
+            raise Broken(f"{code}.batched", problem=error.problem, advice=error.cure) from None
         place = traceback.extract_tb(error.__traceback__)[-1]
         raise Broken("raises", method=method, error=error, place=place) from None
 
 
 class Player:
-    def __init__(self, source: EnvSource, config: Config, announce: Callable[[str], None]) -> None:
+    def __init__(self, specimen: Specimen, config: Config, announce: Callable[[str], None]) -> None:
         """`announce` is told the name of each of the environment's methods before its call."""
         self._announce, self.length = announce, 0
-        settings = env_settings(
-            config, scale_actions=True, count_scale="linear", distribution="gaussian"
-        )
+        settings = EnvSettings.of(config, **UNIFORM_ACTIONS)
         with self.calling("__init__"):
-            self.env: gym.Env[Any, Any] = source.make(settings)
+            self.env: gym.Env[Any, Any] = specimen.make(settings)
         try:
             spaces = self.env.observation_space, self.env.action_space
             layouts = Layouts.of(*spaces, settings, isinstance(self.env, PreparedEnv))
             self.observations, self.actions = layouts.observations, layouts.actions
-        except AttributeError as error:
-            raise Broken("api.spaces", error=error) from None
         except ConfigError as error:
             cause, _, cure = str(error).removeprefix("Environment 0: ").partition(". ")
             raise Broken("bad-space", cause=cause[0].upper() + cause[1:], advice=cure) from None
         self._own_limit = settings.time_limit
-        self.has_limit = bool(self._own_limit) or api.has_time_limit(self.env)
+        self.has_limit = bool(self._own_limit) or api.time_limit(self.env) is not None
         self.seconds_stepping = 0.0
         self.reuses_buffer = False
         self._mask = np.ones(self.actions.options, bool)

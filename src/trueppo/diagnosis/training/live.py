@@ -6,18 +6,16 @@ import math
 from pathlib import Path
 from typing import Any
 
-from trueppo.config import Config
 from trueppo.diagnosis.findings import describe
 from trueppo.diagnosis.training import rules, vitals
 from trueppo.errors import FileError
-from trueppo.networks.model import Model
 from trueppo.runs.reading import history
 from trueppo.runs.reading.history import EPISODES, FIRST_EPISODES, ROWS, History, Thinned
-from trueppo.runs.run import PlainRun
 from trueppo.runs.sinks import Sink
 from trueppo.runs.sinks.tables import CsvLog
 from trueppo.system.storage import State
 from trueppo.training.progress import Iteration, endings_of
+from trueppo.training.trainer import Trainer
 
 log = logging.getLogger(__name__)
 
@@ -25,27 +23,13 @@ _LOOKS = 100
 _LEAST_SPACING = 16_384  # steps; closer looks would slow the compiled engine by over 1%
 
 
-class Run(PlainRun):
-    """Iterate it to train. Leaving its `with` block early saves it and leaves it paused.
-
-    `env` is an id, a factory or a Gymnasium vector environment. Without `out` nothing is
-    written. `init_from` is an agent to start from, or a path to one.
-    """
-
-    def _more_sinks(self, path: Path | None, info: dict[str, Any]) -> list[Sink]:
-        learners = self._trainer.learners
-        info = {**info, "precision": learners[0].choice.precision, "status": "running"}
-        checks = LiveChecks([learner.model for learner in learners], self.config, path, info)
-        return [checks] if self.config.live_diagnosis else []
-
-
 class LiveChecks(Sink):
     """It gives each warning once, and changes nothing in the run."""
 
-    def __init__(
-        self, models: list[Model], config: Config, path: Path | None, info: dict[str, Any]
-    ) -> None:
-        self._models, self._config, self._path, self._info = models, config, path, info
+    def __init__(self, trainer: Trainer, path: Path | None, info: dict[str, Any]) -> None:
+        config, self._models = trainer.config, [learner.model for learner in trainer.learners]
+        info = {**info, "precision": trainer.learners[0].compute.precision, "status": "running"}
+        self._config, self._path, self._info = config, path, info
         self._measures, self._signs = (
             history.logged(n, info) for n in (history.PROGRESS, history.VITALS)
         )
@@ -101,7 +85,7 @@ class LiveChecks(Sink):
     def load_state_dict(self, state: State) -> None:
         assert self._path is not None
         self._table.load_state_dict(state)
-        self._warned = list(state.get("warned", ()))
+        self._warned = list(state.get("warned", ()))  # it may have been off until now
         try:
             progress = history.read_progress(self._path / "progress.csv", self._info)
             self._remember(history.of_run(self._path, self._info, progress))

@@ -96,7 +96,8 @@ def _value_scale(history: History, config: Config) -> Iterator[Finding]:
 
 def _horizon(history: History, config: Config) -> Iterator[Finding]:
     lengths, rewarded = history.episodes.get("length"), history.column("rewarded_fraction")
-    gamma = float([config.gamma, *history.column("gamma")][-1])  # it is logged where it changes
+    first = 0.99 if config.gamma == "auto" else config.gamma
+    gamma = float([first, *history.column("gamma")][-1])  # it is logged where it changes
     if lengths is None or not len(lengths) or not rewarded.any() or gamma == 1:
         return
     horizon, length = 1 / (1 - gamma), float(np.mean(lengths))

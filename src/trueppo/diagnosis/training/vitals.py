@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from trueppo.envs.spaces.actions import CONTINUOUS, UNBOUNDED, ActionLayout
 from trueppo.envs.spaces.observations import VECTOR
-from trueppo.networks.images import ConvNet, Impala
+from trueppo.networks.images.convolutions import ConvNet, Impala
 from trueppo.networks.model import Model, torch_threads
 from trueppo.ppo.rollout import Rollout
 

@@ -11,15 +11,16 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from torch import nn
 
-from trueppo.engines.compiled import functions, muon, policy, pool, update
-from trueppo.engines.compiled.plan import BLOCK, TALLIES, Dense, Shape, Workshop
+from trueppo.config import Config
+from trueppo.engines.compiled import functions, muon, parallel, policy, update
+from trueppo.engines.compiled.setup import BLOCK, TALLIES, Dense, Shape, Workspace
 from trueppo.engines.optimizer import Optimizer
 from trueppo.engines.protocol import Decision
 from trueppo.envs.spaces.actions import CONTINUOUS, DISCRETE
 from trueppo.envs.spaces.observations import MASK, VECTOR, Arrays
 from trueppo.networks.model import Model, torch_threads
 from trueppo.ppo.objective import Objective
-from trueppo.ppo.rollout import STATISTICS, Epoch, Rollout, Statistics, UpdateSpec
+from trueppo.ppo.rollout import STATISTICS, Epoch, Rollout, Statistics
 from trueppo.system.lanes import address, aligned
 
 _WORTH_A_THREAD = 200_000  # multiplications in a forward pass: measured at some 10 µs with the rest
@@ -31,13 +32,13 @@ class CompiledEngine:
     def __init__(self, model: Model, threads: int, num_envs: int) -> None:
         self.flat, self.shape = model.network.flat.numpy(), _shape(model, num_envs)
         self.actor = policy.Actor(self.shape, self.flat)
-        self._workshop = Workshop(self.shape, self.flat, min(threads, pool.MOST_JOBS))
-        self._pool, self._lock = pool.Pool(self._workshop), threading.Lock()
+        self._workspace = Workspace(self.shape, self.flat, min(threads, parallel.MOST_JOBS))
+        self._helpers, self._lock = parallel.Helpers(self._workspace), threading.Lock()
         # A shared encoder makes one tower of all the layers.
         split = model.network.split if self.shape.critic_start else len(self.flat)
-        self._workshop.set(split=split, parameters=len(self.flat))
+        self._workspace.set(split=split, parameters=len(self.flat))
         self._partials = self._tallies = np.empty((0, 0), np.float32)
-        self._given: tuple[object, ...] = (None, None, None)  # what the plan was last told of
+        self._given: tuple[object, ...] = (None, None, None)  # what the setup was last told of
         self._samples: Arrays = {}
         self._muon = muon.Table([])
 
@@ -47,43 +48,42 @@ class CompiledEngine:
             with torch_threads(1):
                 yield
         finally:
-            self._pool.rest()
+            self._helpers.rest()
 
     def acting(self) -> contextlib.AbstractContextManager[None]:
         return contextlib.nullcontext()
 
     def act(self, obs: Arrays, memory: np.ndarray, noise: np.ndarray | None) -> Decision:
-        decision: Decision = self.actor.act(obs, memory, noise)
-        return decision
+        return self.actor.act(obs, memory, noise)
 
     def values(self, obs: Arrays, memory: np.ndarray) -> np.ndarray:
         values = np.empty(memory.shape[:-1], np.float32)
         vectors = np.ascontiguousarray(obs[VECTOR], np.float32).reshape(
             values.size, self.shape.width
         )
-        jobs = min(values.size // (2 * BLOCK) + 1, pool.MOST_JOBS)
+        jobs = min(values.size // (2 * BLOCK) + 1, parallel.MOST_JOBS)
         with self._lock:
             self._given = (None, None, None)
-            self._workshop.set(obs=address(vectors), values=address(values), order=0)
-            self._workshop.set(size=values.size, chunks=jobs)
+            self._workspace.set(obs=address(vectors), values=address(values), order=0)
+            self._workspace.set(size=values.size, chunks=jobs)
             if jobs > 1:
-                self._pool.wake()
-            pool.lead(self._pool.address, policy.infer(), jobs)
+                self._helpers.wake()
+            parallel.lead(self._helpers.address, policy.infer(), jobs)
         return values
 
     def update(
         self, rollout: Rollout, epoch: Epoch, objective: Objective, optimizer: Optimizer
     ) -> tuple[Statistics, bool]:
-        self._pool.wake()
-        given = (rollout, optimizer, (epoch.half, optimizer.paces["policy"], *epoch[4:]))
+        self._helpers.wake()
+        given = (rollout, optimizer, (epoch.half, optimizer.step_scales["policy"], *epoch[4:8]))
         if not (given[0] is self._given[0] and given[1:] == self._given[1:]):
-            self._describe(rollout, epoch, objective.spec, optimizer)
+            self._describe(rollout, epoch, objective.config, optimizer)
             self._given = given
-        self._workshop.set(step=optimizer.steps[epoch.half])
+        self._workspace.set(step=optimizer.steps[epoch.half])
         of_muon = muon.step() if optimizer.matrices else 0
         phases = update.differentiate(), update.combine(), update.adam(), of_muon
         where, order = (
-            (self._workshop.address, self._pool.address),
+            (self._workspace.address, self._helpers.address),
             np.ascontiguousarray(epoch.order, np.int64),
         )
         # The kernel takes a whole epoch of Adam's steps. For the user's optimiser it takes none.
@@ -95,15 +95,15 @@ class CompiledEngine:
             if stopped := taken < len(table):
                 break
             if optimizer.own:
-                plan, split = self._workshop.plan[0], self._workshop.plan[0]["split"]
-                optimizer.gradient[:split] *= plan["policy_scale"]
-                optimizer.gradient[split:] *= plan["critic_scale"]
+                setup, split = self._workspace.setup[0], self._workspace.setup[0]["split"]
+                optimizer.gradient[:split] *= setup["policy_scale"]
+                optimizer.gradient[split:] *= setup["critic_scale"]
                 optimizer.step_others(epoch.half, epoch.rate_scale)
         optimizer.steps[epoch.half] += len(rows) - stopped
         return rows, stopped
 
     def _describe(
-        self, rollout: Rollout, epoch: Epoch, spec: UpdateSpec, optimizer: Optimizer
+        self, rollout: Rollout, epoch: Epoch, config: Config, optimizer: Optimizer
     ) -> None:
         jobs = 2 * update.chunks_of(int(np.diff(epoch.bounds).max()), len(self.flat))
         if len(self._tallies) != jobs:
@@ -115,14 +115,16 @@ class CompiledEngine:
             optimizer.rates[epoch.half] * epoch.rate_scale,
             optimizer.stretches + 0,
         )
-        self._stretches[self._stretches[:, 0] < optimizer.split, 2] *= optimizer.paces["policy"]
+        self._stretches[self._stretches[:, 0] < optimizer.split, 2] *= optimizer.step_scales[
+            "policy"
+        ]
         numbers = {
             name: getattr(rollout, name) for name in ("logp", "values", "advantages", "targets")
         }
         numbers |= {"obs": rollout.obs[VECTOR], "continuous": rollout.actions[CONTINUOUS]}
         self._samples = {k: np.ascontiguousarray(a, np.float32) for k, a in numbers.items()}
         self._samples["discrete"] = np.ascontiguousarray(rollout.actions[DISCRETE], np.int64)
-        self._workshop.set(
+        self._workspace.set(
             **{name: address(array) for name, array in self._samples.items()},
             masks=address(rollout.obs[MASK]) if MASK in rollout.obs else 0,
             partials=address(self._partials),
@@ -133,27 +135,27 @@ class CompiledEngine:
             towers=2 if epoch.half == "both" and self.shape.critic_start else 1,
             takes_steps=not optimizer.own,
             learning_rate=rate,
-            adam_epsilon=optimizer.spec.adam_epsilon,
-            is_tensorflow=optimizer.spec.adam_style == "tensorflow",
-            max_grad_norm=optimizer.spec.max_grad_norm or math.inf,
-            clips_apart=optimizer.spec.grad_norm_of == "each_network",
-            pace=optimizer.paces["policy"],
-            muon_learning_rate=rate * optimizer.spec.muon_ratio,
+            adam_epsilon=optimizer.config.adam_epsilon,
+            is_tensorflow=optimizer.config.adam_style == "tensorflow",
+            max_grad_norm=optimizer.config.max_grad_norm or math.inf,
+            clips_apart=optimizer.config.grad_norm_of == "each_network",
+            step_scale=optimizer.step_scales["policy"],
+            muon_learning_rate=rate * optimizer.config.muon_ratio,
             matrices=address(self._muon.entries),
             matrix_count=len(optimizer.matrices),
             stretches=address(self._stretches),
             stretch_count=len(optimizer.stretches),
             clip=epoch.clip,
             kl_limit=epoch.kl_limit,
-            dual_clip=spec.dual_clip or math.inf,
-            value_clip=spec.value_clip or math.inf,
-            value_takes_max=spec.value_clip_mode == "max",
-            value_coef=spec.value_coef,
-            entropy_coef=spec.entropy_coef * epoch.entropy_scale,
-            kl_estimator=int(spec.kl_estimator[1]),
-            normalizes_advantages=spec.normalize_advantages == "minibatch",
-            advantage_epsilon=spec.advantage_epsilon,
-            unbiased=spec.advantage_std == "unbiased",
+            dual_clip=config.dual_clip or math.inf,
+            value_clip=config.value_clip or math.inf,
+            value_takes_max=config.value_clip_mode == "max",
+            value_coef=config.value_coef,
+            entropy_coef=config.entropy_coef * epoch.entropy_scale,
+            kl_estimator=int(config.kl_estimator[1]),
+            normalizes_advantages=config.normalize_advantages == "minibatch",
+            advantage_epsilon=config.advantage_epsilon,
+            unbiased=config.advantage_std == "unbiased",
         )
 
 
@@ -175,7 +177,7 @@ def _shape(model: Model, num_envs: int) -> Shape:
         top = -1
         for module in tower.modules():
             if isinstance(module, nn.Linear):
-                top = add(module, top, model.spec.activation)
+                top = add(module, top, model.activation)
             elif isinstance(module, nn.LayerNorm):
                 layers[top] = layers[top]._replace(gain=int(module.weight.storage_offset()))
         return top

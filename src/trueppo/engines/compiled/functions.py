@@ -59,11 +59,11 @@ def activate(rows: Lanes, slopes: Lanes, count: int, kind: int) -> None:
         elif kind == SILU:
             gate = 1 / (1 + exp(-x))
             y, slope = x * gate, gate * fma(x, 1 - gate, 1)
-        else:  # the normal distribution's tail, by Abramowitz and Stegun 1964, 7.1.26
+        else:  # the normal distribution's bootstrap, by Abramowitz and Stegun 1964, 7.1.26
             t, bell, series = 1 / fma(abs(x), _ERFC_SCALE, 1), exp(-0.5 * x * x), _ERFC[0]
             for k in range(1, len(_ERFC)):
                 series = fma(series, t, _ERFC[k])
-            tail = 0.5 * series * t * bell
-            gate = where(x > 0, 1 - tail, tail)
+            bootstrap = 0.5 * series * t * bell
+            gate = where(x > 0, 1 - bootstrap, bootstrap)
             y, slope = x * gate, fma(x * _PEAK, bell, gate)
         rows[row], slopes[row] = y, slope

@@ -7,7 +7,7 @@ import math
 
 from trueppo.engines.compiled import mlp, policy
 from trueppo.engines.compiled.functions import exp
-from trueppo.engines.compiled.plan import (
+from trueppo.engines.compiled.setup import (
     CLIPPED,
     ENTROPY,
     GRAD_NORM,
@@ -16,7 +16,7 @@ from trueppo.engines.compiled.plan import (
     POLICY_LOSS,
     RATIO,
     VALUE_LOSS,
-    Plan,
+    Setup,
     layer_at,
 )
 from trueppo.system.jit import routine
@@ -33,26 +33,26 @@ from trueppo.system.lanes import (
 
 
 @routine
-def of_policy(plan: Plan, panel: Pointer, weight: Lanes) -> Lanes:
+def of_policy(setup: Setup, panel: Pointer, weight: Lanes) -> Lanes:
     """Returns how far each ratio is from 1. Terms of the log std's gradient follow the others."""
-    head = layer_at(plan.layers + (plan.policy_stop - 1) * LAYER_BYTES)
-    outputs, errors, terms = panel + head.y, panel + head.errors, panel + plan.terms
-    edges, taken, chances = integers(plan.edges), panel + plan.taken, panel + plan.allowed
-    mlp.gather(panel, taken, integers(plan.discrete), plan.choices)
-    mlp.gather(panel, taken + plan.choices, floats(plan.continuous), plan.numbers)
-    mlp.gather(panel, terms + KL, floats(plan.logp), 1)
-    mlp.gather(panel, terms + RATIO, floats(plan.advantages), 1)
-    policy.log_softmax(plan, panel, outputs)
-    log_ratio = policy.log_probability(plan, taken, outputs) - terms[KL]
-    advantage, ratio = (terms[RATIO] - plan.advantage_mean) * plan.advantage_scale, exp(log_ratio)
+    head = layer_at(setup.layers + (setup.policy_stop - 1) * LAYER_BYTES)
+    outputs, errors, terms = panel + head.y, panel + head.errors, panel + setup.terms
+    edges, taken, chances = integers(setup.edges), panel + setup.taken, panel + setup.allowed
+    mlp.gather(panel, taken, integers(setup.discrete), setup.choices)
+    mlp.gather(panel, taken + setup.choices, floats(setup.continuous), setup.numbers)
+    mlp.gather(panel, terms + KL, floats(setup.logp), 1)
+    mlp.gather(panel, terms + RATIO, floats(setup.advantages), 1)
+    policy.log_softmax(setup, panel, outputs)
+    log_ratio = policy.log_probability(setup, taken, outputs) - terms[KL]
+    advantage, ratio = (terms[RATIO] - setup.advantage_mean) * setup.advantage_scale, exp(log_ratio)
 
-    unclipped, bounded = ratio * advantage, minimum(maximum(ratio, 1 - plan.clip), 1 + plan.clip)
+    unclipped, bounded = ratio * advantage, minimum(maximum(ratio, 1 - setup.clip), 1 + setup.clip)
     objective = minimum(unclipped, bounded * advantage)
-    objective = where(advantage < 0, maximum(objective, plan.dual_clip * advantage), objective)
+    objective = where(advantage < 0, maximum(objective, setup.dual_clip * advantage), objective)
     by_logp = where(objective == unclipped, -unclipped * weight, 0)
 
-    entropy, bonus = 0.0, weight * plan.entropy_coef
-    for choice in range(plan.choices):
+    entropy, bonus = 0.0, weight * setup.entropy_coef
+    for choice in range(setup.choices):
         of_choice = 0.0
         for option in range(edges[choice], edges[choice + 1]):
             of_choice -= chances[option] * outputs[option]
@@ -61,29 +61,29 @@ def of_policy(plan: Plan, panel: Pointer, weight: Lanes) -> Lanes:
             if_taken = where(taken[choice] == option - edges[choice], by_logp, 0)
             errors[option] = fma(chances[option], by_chance, if_taken)
         entropy += of_choice
-    for i in range(plan.numbers):
-        z, log_std = taken[plan.choices + i], floats(plan.flat)[plan.log_std + i]
-        errors[edges[plan.choices] + i] = by_logp * z * math.exp(-log_std)
+    for i in range(setup.numbers):
+        z, log_std = taken[setup.choices + i], floats(setup.flat)[setup.log_std + i]
+        errors[edges[setup.choices] + i] = by_logp * z * math.exp(-log_std)
         terms[GRAD_NORM + i] = by_logp * fma(z, z, -1) - bonus
         entropy += log_std + 0.5 + policy.HALF_LOG_TAU
 
-    kl = -log_ratio if plan.kl_estimator == 1 else 0.5 * log_ratio * log_ratio
-    terms[KL] = weight * (ratio - 1 - log_ratio if plan.kl_estimator == 3 else kl)
+    kl = -log_ratio if setup.kl_estimator == 1 else 0.5 * log_ratio * log_ratio
+    terms[KL] = weight * (ratio - 1 - log_ratio if setup.kl_estimator == 3 else kl)
     terms[POLICY_LOSS], terms[ENTROPY] = -objective * weight, entropy * weight
-    terms[CLIPPED], terms[RATIO] = (abs(ratio - 1) > plan.clip) * weight, ratio * weight
+    terms[CLIPPED], terms[RATIO] = (abs(ratio - 1) > setup.clip) * weight, ratio * weight
     return abs(ratio - 1)
 
 
 @routine
-def of_value(plan: Plan, panel: Pointer, weight: Lanes) -> None:
-    head = layer_at(plan.layers + (plan.layer_count - 1) * LAYER_BYTES)
-    errors, term = panel + head.errors, panel + (plan.terms + VALUE_LOSS)
-    mlp.gather(panel, errors, floats(plan.values), 1)
-    mlp.gather(panel, term, floats(plan.targets), 1)
+def of_value(setup: Setup, panel: Pointer, weight: Lanes) -> None:
+    head = layer_at(setup.layers + (setup.layer_count - 1) * LAYER_BYTES)
+    errors, term = panel + head.errors, panel + (setup.terms + VALUE_LOSS)
+    mlp.gather(panel, errors, floats(setup.values), 1)
+    mlp.gather(panel, term, floats(setup.targets), 1)
     value, old, target = panel[head.y], errors[0], term[0]
-    chosen = minimum(maximum(value, old - plan.value_clip), old + plan.value_clip)
-    if plan.value_takes_max:
+    chosen = minimum(maximum(value, old - setup.value_clip), old + setup.value_clip)
+    if setup.value_takes_max:
         chosen = where(abs(value - target) > abs(chosen - target), value, chosen)
     is_clipped = abs(chosen - value) > 0
-    errors[0] = where(is_clipped, 0, (value - target) * (weight * plan.value_coef))
+    errors[0] = where(is_clipped, 0, (value - target) * (weight * setup.value_coef))
     term[0] = 0.5 * weight * (chosen - target) * (chosen - target)

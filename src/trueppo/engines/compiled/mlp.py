@@ -1,7 +1,7 @@
 """The forward and backward passes of dense layers, on one panel."""
 
 from trueppo.engines.compiled.functions import LINEAR, activate
-from trueppo.engines.compiled.plan import LAYER_BYTES, OBSERVATION, TILE, Plan, layer_at
+from trueppo.engines.compiled.setup import LAYER_BYTES, OBSERVATION, TILE, Setup, layer_at
 from trueppo.system.jit import routine
 from trueppo.system.lanes import (
     LANES,
@@ -48,21 +48,21 @@ def _add_product(
 
 
 @routine
-def forward(plan: Plan, panel: Pointer, first: int, start: int, stop: int) -> None:
+def forward(setup: Setup, panel: Pointer, first: int, start: int, stop: int) -> None:
     """Through the layers from `start` to `stop`. Each leaves its slopes in its rows of errors."""
-    samples, order, last = as_integers(panel), integers(plan.order), plan.size - 1
+    samples, order, last = as_integers(panel), integers(setup.order), setup.size - 1
     for k in range(LANES):  # the last sample pads the panel
-        samples[k] = order[min(first + k, last)] if plan.order else min(first + k, last)
-    gather(panel, panel + OBSERVATION, floats(plan.obs), plan.width)
+        samples[k] = order[min(first + k, last)] if setup.order else min(first + k, last)
+    gather(panel, panel + OBSERVATION, floats(setup.obs), setup.width)
     for index in range(start, stop):
-        layer = layer_at(plan.layers + index * LAYER_BYTES)
+        layer = layer_at(setup.layers + index * LAYER_BYTES)
         inputs, units, y = layer.inputs, layer.outputs, panel + layer.y
-        weights = floats(plan.flat) + layer.weights
+        weights = floats(setup.flat) + layer.weights
         for unit in range(units + -units % TILE):
             y[unit] = weights[inputs * units + min(unit, units - 1)]
         _add_product(y, weights, units, inputs, panel + layer.x, inputs, 1)
         if layer.gain >= 0:
-            gain, normed = floats(plan.flat) + layer.gain, panel + layer.normed
+            gain, normed = floats(setup.flat) + layer.gain, panel + layer.normed
             mean, squares = 0.0, 0.0
             for unit in range(units):
                 mean += y[unit]
@@ -78,17 +78,17 @@ def forward(plan: Plan, panel: Pointer, first: int, start: int, stop: int) -> No
 
 
 @routine
-def backward(plan: Plan, panel: Pointer, below: Pointer, start: int, stop: int) -> None:
+def backward(setup: Setup, panel: Pointer, below: Pointer, start: int, stop: int) -> None:
     """From the heads' errors to those of every layer, before its normalisation and activation."""
     heard_by = -1  # the layer that `below` holds errors for: a shared one hears from both heads
     for index in range(stop - 1, start - 1, -1):
-        layer = layer_at(plan.layers + index * LAYER_BYTES)
+        layer = layer_at(setup.layers + index * LAYER_BYTES)
         inputs, units, errors = layer.inputs, layer.outputs, panel + layer.errors
         if layer.activation != LINEAR:
             for unit in range(units):
                 errors[unit] *= below[unit]
         if layer.gain >= 0:
-            gain, normed = floats(plan.flat) + layer.gain, panel + layer.normed
+            gain, normed = floats(setup.flat) + layer.gain, panel + layer.normed
             mean, along = 0.0, 0.0
             for unit in range(units):
                 mean = fma(errors[unit], gain[unit], mean)
@@ -102,7 +102,9 @@ def backward(plan: Plan, panel: Pointer, below: Pointer, start: int, stop: int) 
         if layer.source >= 0:
             for i in range(0 if layer.source == heard_by else inputs + -inputs % TILE):
                 below[i] = 0
-            _add_product(below, floats(plan.flat) + layer.weights, inputs, 1, errors, units, inputs)
+            _add_product(
+                below, floats(setup.flat) + layer.weights, inputs, 1, errors, units, inputs
+            )
             heard_by = layer.source
 
 
@@ -118,11 +120,13 @@ def add_sums(out: Pointer, rows: Pointer, count: int, end: int, height: int) -> 
 
 
 @routine
-def add_gradient(plan: Plan, block: Pointer, end: int, start: int, stop: int, out: Pointer) -> None:
+def add_gradient(
+    setup: Setup, block: Pointer, end: int, start: int, stop: int, out: Pointer
+) -> None:
     """Of these layers' parameters, from a block of panels that have been through `backward`."""
-    height = plan.height
+    height = setup.height
     for index in range(start, stop):
-        layer = layer_at(plan.layers + index * LAYER_BYTES)
+        layer = layer_at(setup.layers + index * LAYER_BYTES)
         inputs, units, errors = layer.inputs, layer.outputs, block + layer.errors
         for unit in range(0, units, 2):
             for i in range(0, inputs, 4):

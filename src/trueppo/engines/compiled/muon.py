@@ -1,6 +1,6 @@
 """Muon's step on one matrix, as in `engines/muon.py`.
 
-The matrix is copied with its long side as the rows, into room that is padded with zeros.
+The matrix is copied with its long side as the rows, into buffer that is padded with zeros.
 """
 
 import math
@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from trueppo.engines.compiled.plan import plan_at
+from trueppo.engines.compiled.setup import setup_at
 from trueppo.engines.muon import MOMENTUM, NEWTON_SCHULZ, ROUNDS, SMALLEST_NORM
 from trueppo.system.jit import job, routine
 from trueppo.system.lanes import (
@@ -32,7 +32,7 @@ _A, _B, _C = NEWTON_SCHULZ
 
 
 class Table:
-    """Each matrix's place in the flat buffer and its shape, then its padded shape and its room."""
+    """Each matrix's offset and shape, then its padded shape and its scratch."""
 
     def __init__(self, matrices: Sequence[tuple[int, int, int]]) -> None:
         self._rooms, entries = [], []
@@ -74,7 +74,7 @@ def _product(
 
 @routine
 def _orthogonalize(entry: Pointer) -> int:
-    """Of the matrix at the start of its room. Returns the address of the result."""
+    """Of the matrix at the start of its buffer. Returns the address of the result."""
     height, width, stride, x = entry[3], entry[4], entry[5], entry[6]
     row_bytes = stride * LANES * 4
     spare, gram = x + height * row_bytes, x + 2 * height * row_bytes
@@ -98,25 +98,25 @@ def _orthogonalize(entry: Pointer) -> int:
 
 
 @job
-def step(plan_address: int, block: int, number: int) -> None:
-    plan = plan_at(plan_address)
-    entry = integers(plan.matrices) + number * _FIELDS
+def step(setup_address: int, block: int, number: int) -> None:
+    setup = setup_at(setup_address)
+    entry = integers(setup.matrices) + number * _FIELDS
     offset, rows, columns = entry[0], entry[1], entry[2]
-    is_critic = offset >= plan.split
-    if not plan.first_tower <= is_critic < plan.first_tower + plan.towers:
+    is_critic = offset >= setup.split
+    if not setup.first_tower <= is_critic < setup.first_tower + setup.towers:
         return
     down, across = (entry[5] * LANES, 1) if rows >= columns else (1, entry[5] * LANES)
-    weights, gradient = floats(plan.flat) + offset, floats(plan.gradient) + offset
-    momentum, room = floats(plan.moments) + offset, floats(entry[6])
-    scale = np.float32(plan.critic_scale if is_critic else plan.policy_scale)
+    weights, gradient = floats(setup.flat) + offset, floats(setup.gradient) + offset
+    momentum, buffer = floats(setup.moments) + offset, floats(entry[6])
+    scale = np.float32(setup.critic_scale if is_critic else setup.policy_scale)
     for row in range(rows):
         for column in range(columns):
             i = row * columns + column
             g = gradient[i] * scale
             momentum[i] += np.float32(1 - MOMENTUM) * (g - momentum[i])
-            room[row * down + column * across] = g + np.float32(MOMENTUM) * (momentum[i] - g)
+            buffer[row * down + column * across] = g + np.float32(MOMENTUM) * (momentum[i] - g)
     direction = floats(_orthogonalize(entry))
-    rate = plan.muon_learning_rate * (1.0 if is_critic else plan.pace)
+    rate = setup.muon_learning_rate * (1.0 if is_critic else setup.step_scale)
     size = np.float32(rate * math.sqrt(max(1, rows / columns)))
     for row in range(rows):
         for column in range(columns):

@@ -3,14 +3,17 @@
 import dataclasses
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from trueppo.engines.compiled.plan import Shape
 from trueppo.engines.compiled.policy import Actor
+from trueppo.engines.compiled.setup import Shape
 from trueppo.envs.spaces.observations import VECTOR, Arrays
-from trueppo.networks import patches
+from trueppo.networks.images import patches
+
+if TYPE_CHECKING:
+    from trueppo.engines.protocol import Decision
 
 Place = tuple[int, tuple[int, ...]]  # of a parameter in the flat buffer: its offset and its shape
 
@@ -39,20 +42,18 @@ class PixelActor:
         return [self._flat[at : at + math.prod(size)].reshape(size) for at, size in places]
 
     def refresh(self) -> None:
-        """After the weights have changed."""
         shape = self._shape
         self._stacks = [
             patches.Stack(self._views(tower), shape.strides, shape.scale) for tower in shape.towers
         ]
 
-    def act(self, obs: Arrays, memory: np.ndarray, noise: np.ndarray | None) -> Any:
-        """As an engine's."""
+    def act(self, obs: Arrays, memory: np.ndarray, noise: np.ndarray | None) -> "Decision":
         images, (weights, bias) = obs[self._shape.key], self._value
         if self._background is not None:
             images = patches.less_background(images, self._background)
         blocks = patches.blocks_of(images, self._shape.strides[0])
         outputs = (stack.forward(blocks)[0] for stack in self._stacks)
-        features = [patches.features(each, self._shape.normalized) for each in outputs]
+        features = [patches.features(output, self._shape.normalized) for output in outputs]
         actions, logp, _, _ = self._policy.act({**obs, VECTOR: features[0]}, memory, noise)
         # The last bits of a matrix product would depend on how many rows a worker has.
         return actions, logp, (features[-1] * weights).sum(1) + bias, memory

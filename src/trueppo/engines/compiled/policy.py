@@ -5,20 +5,21 @@ The policy's head has the logits of each choice, and then the means.
 
 import functools
 import math
-from typing import Any
+from collections.abc import Callable
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 import numpy as np
 
-from trueppo.engines.compiled import mlp, pool, single
+from trueppo.engines.compiled import mlp, parallel, single
 from trueppo.engines.compiled.functions import exp
-from trueppo.engines.compiled.plan import (
+from trueppo.engines.compiled.setup import (
     BLOCK,
     LAYER_BYTES,
-    Plan,
+    Setup,
     Shape,
-    Workshop,
+    Workspace,
     layer_at,
-    plan_at,
+    setup_at,
 )
 from trueppo.envs.spaces.actions import CONTINUOUS, DISCRETE
 from trueppo.envs.spaces.observations import MASK, VECTOR, Arrays
@@ -38,20 +39,23 @@ from trueppo.system.lanes import (
     where,
 )
 
+if TYPE_CHECKING:
+    from trueppo.engines.protocol import Decision
+
 HALF_LOG_TAU = 0.5 * math.log(math.tau)
 _MASKED_LOGIT = -1e9
 _NO_MASKS, _FLOAT = np.zeros((0, 0), bool), np.dtype(np.float32)
 
 
 @routine
-def log_softmax(plan: Plan, panel: Pointer, logits: Pointer) -> None:
+def log_softmax(setup: Setup, panel: Pointer, logits: Pointer) -> None:
     """Turn the logits into log-probabilities. The probabilities take the place of the mask."""
-    edges, chances = integers(plan.edges), panel + plan.allowed
-    if plan.masks:
-        mlp.gather(panel, chances, flags(plan.masks), edges[plan.choices])
-        for option in range(edges[plan.choices]):
+    edges, chances = integers(setup.edges), panel + setup.allowed
+    if setup.masks:
+        mlp.gather(panel, chances, flags(setup.masks), edges[setup.choices])
+        for option in range(edges[setup.choices]):
             logits[option] = where(chances[option], logits[option], _MASKED_LOGIT)
-    for choice in range(plan.choices):
+    for choice in range(setup.choices):
         start, stop = edges[choice], edges[choice + 1]
         top, total = logits[start], 0.0
         for option in range(start, stop):
@@ -66,65 +70,68 @@ def log_softmax(plan: Plan, panel: Pointer, logits: Pointer) -> None:
 
 
 @routine
-def log_probability(plan: Plan, taken: Pointer, outputs: Pointer) -> Lanes:
+def log_probability(setup: Setup, taken: Pointer, outputs: Pointer) -> Lanes:
     """Of the actions `taken`, after `log_softmax`. Their numbers become standard scores."""
-    edges, log_std, logp = integers(plan.edges), floats(plan.flat) + plan.log_std, 0.0
-    for choice in range(plan.choices):
+    edges, log_std, logp = integers(setup.edges), floats(setup.flat) + setup.log_std, 0.0
+    for choice in range(setup.choices):
         for option in range(edges[choice], edges[choice + 1]):
             logp += where(taken[choice] == option - edges[choice], outputs[option], 0)
-    numbers, means = taken + plan.choices, outputs + edges[plan.choices]
-    for i in range(plan.numbers):
+    numbers, means = taken + setup.choices, outputs + edges[setup.choices]
+    for i in range(setup.numbers):
         numbers[i] = z = (numbers[i] - means[i]) * math.exp(-log_std[i])
         logp -= 0.5 * z * z + (log_std[i] + HALF_LOG_TAU)
     return logp
 
 
 @job
-def infer(plan_address: int, block: int, number: int) -> None:
+def infer(setup_address: int, block: int, number: int) -> None:
     """Act on every sample, or with no `noise`, write the values of block `number` of them."""
-    plan, panel = plan_at(plan_address), rows_at(block)
-    start, stop = (0, plan.policy_stop) if plan.noise else (plan.critic_start, plan.layer_count)
-    head = layer_at(plan.layers + (stop - 1) * LAYER_BYTES)
-    edges, taken, outputs = integers(plan.edges), panel + plan.taken, panel + head.y
-    blocks = -(-plan.size // BLOCK)
+    setup, panel = setup_at(setup_address), rows_at(block)
+    start, stop = (0, setup.policy_stop) if setup.noise else (setup.critic_start, setup.layer_count)
+    head = layer_at(setup.layers + (stop - 1) * LAYER_BYTES)
+    edges, taken, outputs = integers(setup.edges), panel + setup.taken, panel + head.y
+    blocks = -(-setup.size // BLOCK)
     for first in range(
-        blocks * number // plan.chunks * BLOCK,
-        min(blocks * (number + 1) // plan.chunks * BLOCK, plan.size),
+        blocks * number // setup.chunks * BLOCK,
+        min(blocks * (number + 1) // setup.chunks * BLOCK, setup.size),
         LANES,
     ):
-        if plan.single and plan.size == 1:
-            pool.call(plan.single, (plan_address, block, 0))
+        if setup.single and setup.size == 1:
+            parallel.call(setup.single, (setup_address, block, 0))
         else:
-            mlp.forward(plan, panel, first, start, stop)
-        count, result = min(LANES, plan.size - first), outputs[0]
-        if plan.noise:
+            mlp.forward(setup, panel, first, start, stop)
+        count, result = min(LANES, setup.size - first), outputs[0]
+        if setup.noise:
             noise = panel + head.errors
-            mlp.gather(panel, noise, floats(plan.noise), head.outputs)
-            log_softmax(plan, panel, outputs)
-            for choice in range(plan.choices):  # the Gumbel-max trick
+            mlp.gather(panel, noise, floats(setup.noise), head.outputs)
+            log_softmax(setup, panel, outputs)
+            for choice in range(setup.choices):  # the Gumbel-max trick
                 best, taken[choice] = outputs[edges[choice]] + noise[edges[choice]], 0
                 for option in range(edges[choice] + 1, edges[choice + 1]):
                     score = outputs[option] + noise[option]
                     taken[choice] = where(score > best, option - edges[choice], taken[choice])
                     best = maximum(best, score)
                 for k in range(count):
-                    place = (first + k) * plan.choices + choice
-                    integers(plan.discrete)[place] = lane(taken[choice], k)
-            for i in range(plan.numbers):
-                unit, std = edges[plan.choices] + i, math.exp(floats(plan.flat)[plan.log_std + i])
-                taken[plan.choices + i] = action = outputs[unit] + noise[unit] * std
+                    place = (first + k) * setup.choices + choice
+                    integers(setup.discrete)[place] = lane(taken[choice], k)
+            for i in range(setup.numbers):
+                unit, std = (
+                    edges[setup.choices] + i,
+                    math.exp(floats(setup.flat)[setup.log_std + i]),
+                )
+                taken[setup.choices + i] = action = outputs[unit] + noise[unit] * std
                 for k in range(count):
-                    floats(plan.continuous)[(first + k) * plan.numbers + i] = lane(action, k)
-            result = log_probability(plan, taken, outputs)
+                    floats(setup.continuous)[(first + k) * setup.numbers + i] = lane(action, k)
+            result = log_probability(setup, taken, outputs)
         for k in range(count):
-            floats(plan.logp if plan.noise else plan.values)[first + k] = lane(result, k)
+            floats(setup.logp if setup.noise else setup.values)[first + k] = lane(result, k)
 
 
-# It keeps the GIL, so that callers on several threads take turns with the one plan.
+# It keeps the GIL, so that callers on several threads take turns with the one setup.
 @functools.partial(entry, nogil=False)
 def _act(
     function: int,
-    plan_address: int,
+    setup_address: int,
     block: int,
     obs: Array,
     masks: Array,
@@ -133,24 +140,41 @@ def _act(
     continuous: Array,
     logp: Array,
 ) -> None:
-    plan, rows = plan_at(plan_address), len(logp)
-    options = integers(plan.edges)[plan.choices]
-    fits = obs.size == rows * plan.width and noise.size == rows * (options + plan.numbers)
+    setup, rows = setup_at(setup_address), len(logp)
+    options = integers(setup.edges)[setup.choices]
+    fits = obs.size == rows * setup.width and noise.size == rows * (options + setup.numbers)
     assert fits and (masks.size == 0 or masks.size == rows * options)
-    plan.obs, plan.noise, plan.logp = obs.ctypes.data, noise.ctypes.data, logp.ctypes.data
-    plan.discrete, plan.continuous = discrete.ctypes.data, continuous.ctypes.data
-    plan.masks = masks.ctypes.data if masks.size else 0
-    plan.size, plan.chunks = len(obs), 1
-    pool.call(function, (plan_address, block, 0))
+    setup.obs, setup.noise, setup.logp = obs.ctypes.data, noise.ctypes.data, logp.ctypes.data
+    setup.discrete, setup.continuous = discrete.ctypes.data, continuous.ctypes.data
+    setup.masks = masks.ctypes.data if masks.size else 0
+    setup.size, setup.chunks = len(obs), 1
+    parallel.call(function, (setup_address, block, 0))
+
+
+class Policy(Protocol):
+    """What acts without torch."""
+
+    def refresh(self) -> None:
+        """After the weights have changed."""
+
+    def act(self, obs: Arrays, memory: np.ndarray, noise: np.ndarray | None) -> "Decision":
+        """As an engine's."""
+
+
+class Portable(NamedTuple):
+    """A policy that any process can build, on its own copy of what training changes."""
+
+    build: Callable[[Arrays], Policy]
+    learnt: Arrays
 
 
 class Actor:
     """The compiled policy. It needs no torch, so a worker can have one."""
 
     def __init__(self, shape: Shape, flat: np.ndarray) -> None:
-        self._workshop = workshop = Workshop(shape, flat, threads=1)
-        workshop.set(single=single.forward() if shape.is_single and single.can_serve(shape) else 0)
-        self.addresses = infer(), workshop.address, address(workshop.blocks[0])
+        self._workspace = workspace = Workspace(shape, flat, threads=1)
+        workspace.set(single=single.forward() if shape.is_single and single.can_serve(shape) else 0)
+        self.addresses = infer(), workspace.address, address(workspace.blocks[0])
         self._choices, self._numbers = len(shape.edges) - 1, shape.numbers
         self._units = shape.edges[-1] + shape.numbers
 
@@ -161,8 +185,7 @@ class Actor:
     def refresh(self) -> None:
         """Nothing is left to do when the weights change: it reads them where they lie."""
 
-    def act(self, obs: Arrays, memory: np.ndarray, noise: np.ndarray | None) -> Any:
-        """As an engine's."""
+    def act(self, obs: Arrays, memory: np.ndarray, noise: np.ndarray | None) -> "Decision":
         rows = len(memory)
         masks = np.ascontiguousarray(obs[MASK], bool) if MASK in obs else _NO_MASKS
         noise = np.zeros((rows, self._units), np.float32) if noise is None else noise

@@ -1,7 +1,8 @@
 """The policy's forward pass in a run of one environment, where all lanes but one would be idle.
 
-Here the lanes run along a layer's inputs. The arithmetic is the first release's, to the bit: a
-chaotic task such as HalfCheetah would turn any other rounding into another first rollout.
+Here the lanes run along a layer's inputs. The published recipes for MuJoCo have one environment,
+and are slower without this. Their results also rest on its rounding: a chaotic task would turn any
+other into another agent.
 """
 
 import functools
@@ -9,7 +10,7 @@ import functools
 import numpy as np
 
 from trueppo.engines.compiled.functions import EVEN, LINEAR, ODD, RELU, TANH
-from trueppo.engines.compiled.plan import LAYER_BYTES, Shape, layer_at, plan_at
+from trueppo.engines.compiled.setup import LAYER_BYTES, Shape, layer_at, setup_at
 from trueppo.system.jit import job
 from trueppo.system.lanes import LANES, as_integers, floats, rows_at
 
@@ -22,13 +23,13 @@ def can_serve(shape: Shape) -> bool:
 
 
 @functools.partial(job, fastmath={"reassoc", "contract", "nsz"})
-def forward(plan_address: int, block: int, _: int) -> None:
-    plan, panel = plan_at(plan_address), rows_at(block)
-    x = floats(plan.obs)
-    for index in range(plan.policy_stop):
-        layer = layer_at(plan.layers + index * LAYER_BYTES)
+def forward(setup_address: int, block: int, _: int) -> None:
+    setup, panel = setup_at(setup_address), rows_at(block)
+    x = floats(setup.obs)
+    for index in range(setup.policy_stop):
+        layer = layer_at(setup.layers + index * LAYER_BYTES)
         inputs, units, y = layer.inputs, layer.outputs, floats(block) + layer.errors * LANES
-        weights = floats(plan.flat) + layer.weights
+        weights = floats(setup.flat) + layer.weights
         for unit in range(units):
             total, row = weights[inputs * units + unit], weights + unit * inputs
             for i in range(inputs):

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from typing import Any, cast
 
 import numpy as np
+import optree
 import torch
 from torch import Tensor
 
@@ -100,26 +101,26 @@ class TorchEngine:
         gradients = torch.autograd.grad(loss, self._network.in_flat, materialize_grads=True)
         for view, of_parameter in zip(optimizer.gradient_views, gradients, strict=True):
             view.copy_(of_parameter.detach())
-        spec, half = optimizer.spec, epoch.half
-        if optimizer.pool is not None:
-            optimizer.pool(optimizer.gradient)
+        config, half = optimizer.config, epoch.half
+        if optimizer.all_reduce is not None:
+            optimizer.all_reduce(optimizer.gradient)
         squares = [gradient.dot(gradient) for gradient in optimizer.clipped[half]]
         for gradient, square in zip(optimizer.clipped[half], squares, strict=True):
-            if spec.max_grad_norm is not None:
-                gradient.mul_((spec.max_grad_norm / (square.sqrt() + CLIP_EPSILON)).clamp(max=1))
-        correction = math.sqrt(1 - BETA2**step) if spec.adam_style == "tensorflow" else 1
+            if config.max_grad_norm is not None:
+                gradient.mul_((config.max_grad_norm / (square.sqrt() + CLIP_EPSILON)).clamp(max=1))
+        correction = math.sqrt(1 - BETA2**step) if config.adam_style == "tensorflow" else 1
         for tower, rate, tensors in optimizer.for_adam[half]:
             steps = [loss.new_full((), step - 1) for _ in tensors["params"]]
-            rate = rate * epoch.rate_scale * optimizer.paces[tower]
-            adam_step(**tensors, state_steps=steps, lr=rate, eps=spec.adam_epsilon / correction)
+            rate = rate * epoch.rate_scale * optimizer.step_scales[tower]
+            adam_step(**tensors, state_steps=steps, lr=rate, eps=config.adam_epsilon / correction)
         if optimizer.own or optimizer.matrices:
             optimizer.step_others(half, epoch.rate_scale, self._bf16)
         return sum(squares[1:], squares[0]).sqrt()
 
 
-def _flat(d: dict[str, Any], axes: int) -> dict[str, Any]:
-    return {k: _flat(v, axes) if type(v) is dict else v.flatten(0, axes - 1) for k, v in d.items()}
+def _flat(tensors: Any, axes: int) -> Any:
+    return optree.tree_map(lambda tensor: tensor.flatten(0, axes - 1), tensors)
 
 
-def _rows(d: dict[str, Any], rows: Tensor) -> dict[str, Any]:
-    return {k: _rows(v, rows) if type(v) is dict else v.index_select(0, rows) for k, v in d.items()}
+def _rows(tensors: Any, rows: Tensor) -> Any:
+    return optree.tree_map(lambda tensor: tensor.index_select(0, rows), tensors)

@@ -7,8 +7,10 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from trueppo.envs import gymnasium_api as api
+from trueppo.envs.contract import MASK_NAME
 from trueppo.envs.players.table import Table, Turn, Turns
-from trueppo.envs.settings import EnvSettings
+from trueppo.envs.settings import UNIFORM_ACTIONS, EnvSettings
 from trueppo.envs.spaces.actions import ActionLayout
 
 
@@ -22,8 +24,7 @@ class AtRandom:
     """Each legal action is as likely as any other."""
 
     def __init__(self, space: Any, settings: EnvSettings) -> None:
-        uniform: Any = {"scale_actions": True, "count_scale": "linear", "distribution": "gaussian"}
-        self._layout = ActionLayout(space, dataclasses.replace(settings, **uniform))
+        self._layout = ActionLayout(space, dataclasses.replace(settings, **UNIFORM_ACTIONS))
 
     def reset(self, seed: int) -> None:
         self._random = np.random.default_rng(seed)
@@ -58,6 +59,25 @@ def seed_each(opponents: Mapping[int, Opponent], seed: int) -> None:
 
 def moves_of(opponents: Mapping[int, Opponent], turns: Turns) -> dict[int, Any]:
     return {s: opponents[s].act(turn) for s, turn in turns.items() if turn.moves and s in opponents}
+
+
+def turns_alone(env: Any, player: Opponent, seed: int) -> Iterator[Turn]:
+    """Play one episode of an environment that is no game, pausing after the reset and each step.
+
+    Wherever the environment has its mask, the player finds it in the turn.
+    """
+    player.reset(seed)
+    obs, info = api.reset(env, seed)
+    find_mask = next(iter(api.mask_sources(env, obs, info).values()), None)
+    turn = Turn(obs, 0.0, info)
+    while turn.moves:
+        yield turn
+        mask = {MASK_NAME: find_mask(turn.obs, turn.info)} if find_mask else {}
+        obs, reward, terminated, truncated, info = api.step(
+            env, player.act(turn._replace(info=mask))
+        )
+        turn = Turn(obs, api.as_number(reward), info, bool(terminated), bool(truncated))
+    yield turn
 
 
 def positions(table: Table, players: Mapping[int, Opponent], seed: int) -> Iterator[Turns]:

@@ -227,4 +227,4 @@ class SeatedGame(gym.Env[Any, Any]):
         return True
 
     def close(self) -> None:
-        getattr(self._table.env, "close", lambda: None)()
+        api.close(self._table.env)

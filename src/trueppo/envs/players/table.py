@@ -4,8 +4,9 @@ A player's reward is all that it has gathered since its last decision. It hears 
 decision, or with its ending.
 """
 
+import contextlib
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ import numpy as np
 from trueppo.envs import gymnasium_api as api
 from trueppo.envs.contract import MASK_NAME
 from trueppo.envs.spaces.observations import BadValue
+from trueppo.errors import ConfigError, EnvError, reporting_exits, suggest
 
 _API = "See PettingZoo's API."
 
@@ -41,6 +43,26 @@ Turns = dict[int, Turn]  # by seat, which is a place in `possible_agents`
 def is_game(env: Any) -> bool:
     has_base = any(kind.__module__.startswith("pettingzoo.") for kind in type(env).__mro__)
     return not isinstance(env, type) and (has_base or hasattr(env, "possible_agents"))
+
+
+def seat_of(player: Any, players: list[str], setting: str) -> int:
+    if str(player) not in players:
+        advice = suggest(str(player), players)
+        raise ConfigError(f"{setting} names {player!r}, who is no player of this game. {advice}")
+    return players.index(str(player))
+
+
+@contextlib.contextmanager
+def naming_faults(env: Any, name: str) -> Iterator[None]:
+    """For an environment or a game that is played outside a batch. It is closed afterwards."""
+    try:
+        with reporting_exits():
+            yield
+    except BadValue as problem:
+        cure = problem.cure or "Correct what it returns."
+        raise EnvError(f"In {name}, {problem}. {cure}") from None
+    finally:
+        api.close(env)
 
 
 class Table:

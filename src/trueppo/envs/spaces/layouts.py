@@ -12,6 +12,7 @@ from trueppo.envs.settings import EnvSettings
 from trueppo.envs.spaces import tree
 from trueppo.envs.spaces.actions import DISCRETE, ActionLayout
 from trueppo.envs.spaces.observations import VECTOR, ObservationLayout
+from trueppo.errors import ConfigError
 from trueppo.system import machine
 
 _STEP_BYTES = 200  # of the numbers that a rollout and its update hold for any step
@@ -76,6 +77,15 @@ def _brief(values: Any) -> str:
     if len(set(numbers)) == 1 or len(numbers) <= 8:
         return str(numbers[0] if len(set(numbers)) == 1 else numbers)
     return f"{numbers[:4]} and more ({zlib.crc32(str(numbers).encode()):08x})"
+
+
+def require_same_meaning(agents: Mapping[str, str], envs: Mapping[str, str], env: str) -> None:
+    if difference := first_difference(agents, envs):
+        name, old, new = difference
+        raise ConfigError(
+            f"The agent's {name} is {old}, but in {env} it is {new}. Name the environment that it "
+            "was trained on."
+        )
 
 
 def first_difference(

@@ -23,7 +23,7 @@ VECTOR = "vector"
 MASK = "mask"
 Arrays = dict[str, np.ndarray]
 
-_SMALLEST_IMAGE = 7
+SMALLEST_IMAGE = 7
 SMALLEST_PHOTOGRAPH = 36  # the side below which the Nature CNN's kernels no longer fit
 WIDEST_VECTOR = 1_000_000
 
@@ -36,7 +36,11 @@ class BadValue(Exception):
         self.row, self.cure = row, cure
 
     def at(self, row: int) -> "BadValue":
-        return BadValue(str(self), row, self.cure)
+        return type(self)(str(self), row, self.cure)
+
+
+class NotFinite(BadValue):
+    pass
 
 
 def as_array(value: Any) -> np.ndarray:
@@ -50,7 +54,7 @@ def as_array(value: Any) -> np.ndarray:
 def check_finite(batch: np.ndarray, if_nan: str, if_infinite: str) -> None:
     if np.count_nonzero(finite := np.isfinite(batch)) < finite.size:
         row = np.argwhere(~finite)[0, 0]
-        raise BadValue(if_nan if np.isnan(batch[row]).any() else if_infinite, row)
+        raise NotFinite(if_nan if np.isnan(batch[row]).any() else if_infinite, row)
 
 
 @dataclasses.dataclass
@@ -84,6 +88,11 @@ class Field:
             self.first, self.counts = tree.categories(self.space)
             self.offsets = np.cumsum(self.counts) - self.counts
             self.frame_shape = (int(self.counts.sum()),)
+
+    @property
+    def is_photograph(self) -> bool:
+        """An image whose scale is known."""
+        return self.dtype == np.uint8 and min(self.frame_shape[:2]) >= SMALLEST_PHOTOGRAPH
 
     def pick(self, obs: Any) -> np.ndarray:
         try:
@@ -248,7 +257,7 @@ class ObservationLayout:
         else:
             axes = (2, 3, 0, 1) if first else (1, 2, 0, 3)  # type: ignore[assignment]
             reading = f"a stack of channels-{'first' if first else 'last'} images"
-        if min(shape[axes[0]], shape[axes[1]]) < _SMALLEST_IMAGE:
+        if min(shape[axes[0]], shape[axes[1]]) < SMALLEST_IMAGE:
             return None
         if not guessed:
             return axes
@@ -276,12 +285,12 @@ class ObservationLayout:
         raw.table = np.zeros((rows, len(self._targets)))
         for field in self.fields:
             stop = start + math.prod(field.shape) * (field.key == VECTOR)
-            room = (
+            batch = (
                 raw.table[:, start:stop]
                 if stop > start
                 else np.zeros((rows, *field.shape), field.dtype)
             )
-            raw.append(room.reshape(rows, *field.shape))
+            raw.append(batch.reshape(rows, *field.shape))
             start = stop
         return raw
 

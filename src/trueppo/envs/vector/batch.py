@@ -6,18 +6,19 @@ A `Simulator` is whatever makes the steps. It only copies what its environments 
 import abc
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
 from trueppo.envs.contract import Step, VectorEnv
 from trueppo.envs.settings import EnvSettings
 from trueppo.envs.spaces.layouts import Layouts
-from trueppo.envs.spaces.observations import MASK, VECTOR, Arrays, BadValue, check_finite
+from trueppo.envs.spaces.observations import MASK, VECTOR, Arrays, BadValue, NotFinite, check_finite
 from trueppo.errors import EnvError
 from trueppo.system.jit import Array, entry
 from trueppo.system.storage import State
 
+Seeds = Callable[[int, int], int]  # from the numbers of an environment and of its episode
 SeedOf = Callable[[int], int]  # the seed of a row's present episode
 _CANNOT_BE_SAVED = (
     "the state of your own vector environment cannot be saved. Weights, optimiser, normalisers and "
@@ -25,19 +26,19 @@ _CANNOT_BE_SAVED = (
 )
 
 
-def episode_seed(seeds: np.random.SeedSequence, env: int, episode: int) -> int:
-    """The seed that `seeds.spawn` would give this episode, with no state to save."""
-    sequence = np.random.SeedSequence(seeds.entropy, spawn_key=(*seeds.spawn_key, env, episode))
-    return int(sequence.generate_state(1)[0] >> 1)
-
-
-class Simulator(abc.ABC):
-    has_time_limit = False
+class Simulator(Protocol):
+    num_envs: int
+    layouts: Layouts
+    info_keys: tuple[str, ...]
+    raw_obs: list[np.ndarray]
+    raw_masks: np.ndarray
+    has_time_limit: bool = False
+    clock_keeper: Any = None  # what has each copy's clock as `episode_length_buf`, if anything
     device: Any = None  # of a simulator that speaks tensors
     # Where learning differs from scoring: each row's reward, and whether its learning episode ends.
     signal: tuple[np.ndarray, np.ndarray] | None = None
 
-    def __init__(self, num_envs: int, layouts: Layouts, settings: EnvSettings) -> None:
+    def allocate(self, num_envs: int, layouts: Layouts, settings: EnvSettings) -> None:
         self.num_envs, self.layouts, self.info_keys = num_envs, layouts, settings.rollout_info_keys
         layouts.require_memory(settings.num_envs, settings.rollout_steps)
         self.raw_obs = layouts.observations.blank_raw(num_envs)
@@ -73,7 +74,7 @@ class Batch(VectorEnv):
         self,
         simulator: Simulator,
         settings: EnvSettings,
-        seeds: np.random.SeedSequence,
+        seeds: Seeds,
         latest: Step | None = None,
         first: int = 0,
     ) -> None:
@@ -81,6 +82,7 @@ class Batch(VectorEnv):
         self.num_envs, self.layouts = count, layouts = simulator.num_envs, simulator.layouts
         self.latest = latest or Step.allocate(layouts, count, len(settings.rollout_info_keys))
         self.has_time_limit = bool(settings.time_limit) or simulator.has_time_limit
+        self.clock_keeper = simulator.clock_keeper
         # Of each row's open episode: its number, and its score and length so far.
         self.episodes, self.scores = np.full(count, -1), np.zeros(count)
         self.lengths = np.zeros(count, np.int64)
@@ -156,7 +158,7 @@ class Batch(VectorEnv):
             raise self._error(problem, "reset") from None
 
     def _seed_of(self, row: int) -> int:
-        return episode_seed(self.seeds, self._number(row), int(self.episodes[row]))
+        return self.seeds(self._number(row), int(self.episodes[row]))
 
     def _number(self, row: int) -> int:
         return self.settings.first_env + self.first + row
@@ -164,12 +166,16 @@ class Batch(VectorEnv):
     def _error(self, problem: BadValue, method: str) -> EnvError:
         row, cure = problem.row, problem.cure or f"Correct what its {method} returns."
         length = self.lengths[row] + (method == "step")
-        return EnvError(
-            f"Environment {self._number(row)}, step {length} of its episode "
-            f"{self.episodes[row]}: {problem}. {cure}"
+        where = (
+            f"Environment {self._number(row)}, step {length} of its episode {self.episodes[row]}"
         )
+        error = EnvError(f"{where}: {problem}. {cure}")
+        error.problem, error.cure = f"{where}: {problem}", cure
+        error.is_not_finite = isinstance(problem, NotFinite)
+        return error
 
     def reach(self, method: str, name: str, /, *args: Any, **kwargs: Any) -> list[Any]:
+        self.was_changed |= method != "get_attr"
         return self.simulator.reach(method, name, *args, **kwargs)
 
     def state_dict(self) -> list[State]:

@@ -1,4 +1,4 @@
-"""The user's own Gymnasium vector environment, in any autoreset mode. It stays theirs to close."""
+"""The user's own Gymnasium vector environment, in any autoreset mode. Its builder closes it."""
 
 import contextlib
 import logging
@@ -10,16 +10,17 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
+import optree
 from gymnasium.vector import AutoresetMode
 
 from trueppo.envs import gymnasium_api as api
+from trueppo.envs.adapters.batched import clock_keeper, innermost
 from trueppo.envs.contract import MASK_NAME, Step
 from trueppo.envs.settings import EnvSettings
 from trueppo.envs.spaces import tree
 from trueppo.envs.spaces.layouts import Layouts
 from trueppo.envs.spaces.observations import Arrays, BadValue, as_array
 from trueppo.envs.vector.batch import SeedOf, Simulator
-from trueppo.envs.vector.batched import Adapter
 from trueppo.errors import ConfigError, suggest
 
 log = logging.getLogger(__name__)
@@ -32,11 +33,6 @@ _DECLARE = 'Say how it resets, in its metadata["autoreset_mode"].'
 _OPEN: weakref.WeakValueDictionary[int, "ForeignVector"] = weakref.WeakValueDictionary()
 
 
-def innermost(vector: Any) -> Any:
-    inner = vector.simulator if isinstance(vector, Adapter) else vector
-    return getattr(inner, "unwrapped", inner)
-
-
 def is_in_use(vector: Any) -> bool:
     return id(innermost(vector)) in _OPEN
 
@@ -46,11 +42,8 @@ def final_obs_in(info: dict[str, Any]) -> Any:
 
 
 def _as_tensors(actions: Any, device: Any) -> Any:
-    if isinstance(actions, dict):
-        return {key: _as_tensors(child, device) for key, child in actions.items()}
-    if isinstance(actions, tuple):
-        return tuple(_as_tensors(child, device) for child in actions)
-    return sys.modules["torch"].as_tensor(actions, device=device)  # the simulator imported it
+    torch = sys.modules["torch"]  # the simulator imported it
+    return optree.tree_map(lambda array: torch.as_tensor(array, device=device), actions)
 
 
 class ForeignVector(Simulator):
@@ -61,7 +54,7 @@ class ForeignVector(Simulator):
                 "environment. Set them where you build it, and turn them off here."
             )
         spaces = vector.single_observation_space, vector.single_action_space
-        super().__init__(vector.num_envs, Layouts.of(*spaces, settings, False), settings)
+        self.allocate(vector.num_envs, Layouts.of(*spaces, settings, False), settings)
         self.vector, self._is_list = vector, isinstance(vector.unwrapped, _LISTS)
         # Gymnasium's two lists share one metadata dict between instances, so their attribute wins.
         declared = getattr(
@@ -73,13 +66,19 @@ class ForeignVector(Simulator):
         )
         if type(vector) in _LISTS and self.mode == AutoresetMode.NEXT_STEP:
             self.mode = AutoresetMode.DISABLED  # they can reset single rows, and waste no step
-        self._has_mask_method = False
+        self._has_mask_method, self.clock_keeper = False, clock_keeper(vector)
+        self.has_time_limit = self.clock_keeper is not None
         self._overwritten_in_a_row, self.has_lacked_final_obs = 0.0, False
         _OPEN[id(innermost(vector))] = self
 
     @property
     def resets_in_step(self) -> bool:
         return self.mode == AutoresetMode.SAME_STEP
+
+    def observation_of(self, row: int) -> Any:
+        """The latest of one copy, as the simulator gave it."""
+        space = self.layouts.observations.space
+        return tree.nest(space, (tree.pick(self._obs, path)[row] for path, _ in tree.leaves(space)))
 
     def reset(self, seed_of: SeedOf) -> None:
         rows, inner = range(self.num_envs), self.vector.unwrapped

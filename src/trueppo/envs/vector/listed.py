@@ -33,11 +33,11 @@ class EnvList(Simulator):
                 (first.observation_space, first.action_space),
                 isinstance(first, PreparedEnv),
             )
-            super().__init__(count, Layouts.of(*spaces, settings, is_prepared), settings)
+            self.allocate(count, Layouts.of(*spaces, settings, is_prepared), settings)
             while len(self.envs) < count:
                 self._add(factory)
             on_failure.pop_all()
-        self.has_time_limit = api.has_time_limit(first)
+        self._factory, self.has_time_limit = factory, api.time_limit(first) is not None
         self.signal = (np.zeros(count), np.zeros(count, bool)) if is_prepared else None
         self._mask_sources: dict[int, api.FindMask | None] = {}
         self._infos: list[Any] = [None] * count
@@ -45,16 +45,17 @@ class EnvList(Simulator):
     def _add(self, factory: Factory) -> None:
         index = self._indices[len(self.envs)]
         self.envs.append(env := factory())
+        spaces = api.spaces_of(env, index)
         if id(env.unwrapped) in self._made:
             raise ConfigError(
                 "The factory returned the same environment twice. Make it build a new one on "
                 "each call, or set num_envs to 1."
             )
         self._made.add(id(env.unwrapped))
-        for name in ("observation_space", "action_space"):
-            if not hasattr(env, name):
-                raise ConfigError(f"Environment {index} has no {name}. Set it in __init__.")
-            if self._spaces.setdefault(name, space := tree.to_json(getattr(env, name))) != space:
+        for name, space in zip(
+            ("observation_space", "action_space"), map(tree.to_json, spaces), strict=True
+        ):
+            if self._spaces.setdefault(name, space) != space:
                 raise ConfigError(
                     f"Environment {index} has another {name} than environment {self._indices[0]}. "
                     "Give them all the same."
@@ -133,4 +134,10 @@ class EnvList(Simulator):
 
     def close(self) -> None:
         while self.envs:
-            self.envs.pop().close()
+            api.close(self.envs.pop())
+
+    def reopen(self) -> None:
+        self._made.clear()
+        self._mask_sources.clear()
+        while len(self.envs) < self.num_envs:
+            self._add(self._factory)

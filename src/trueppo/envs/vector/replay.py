@@ -26,6 +26,8 @@ Change = tuple[int, int, str, Any]  # a call of `set_attr`: its episode, step, n
 
 
 class ReplayableBatch(Batch):
+    simulator: EnvList
+
     def __init__(self, simulator: EnvList, settings: EnvSettings, *arguments: Any) -> None:
         super().__init__(simulator, settings, *arguments)
         self._envs, self._has_hooks = simulator.envs, _has_hooks(simulator.envs[0])
@@ -58,6 +60,12 @@ class ReplayableBatch(Batch):
             current = [change for change in changes if change[0] == episode]
             changes[:] = [*earlier.values(), *current, (episode, length, name, args[0])]
         return results
+
+    def put_aside(self) -> None:
+        self.simulator.close()
+
+    def take_back(self) -> None:
+        self.simulator.reopen()
 
     def state_dict(self) -> list[State]:
         recorded = np.frombuffer(b"".join(self._actions), self._one_step)

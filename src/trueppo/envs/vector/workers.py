@@ -11,13 +11,13 @@ from collections.abc import Callable
 from typing import Any
 
 import cloudpickle
-import numpy as np
 
 from trueppo.envs.contract import Step, VectorEnv
 from trueppo.envs.settings import EnvSettings
 from trueppo.envs.spaces import tree
 from trueppo.envs.spaces.layouts import Layouts
 from trueppo.envs.spaces.observations import Arrays
+from trueppo.envs.vector.batch import Seeds
 from trueppo.envs.vector.listed import EnvList, Factory
 from trueppo.envs.vector.replay import ReplayableBatch
 from trueppo.errors import ConfigError, Error, RunError, reporting_exits
@@ -40,7 +40,7 @@ class WorkerCrash(RuntimeError):
 class _Worker:
     """What runs in a worker: a batch of some of the environments, on the run's command."""
 
-    def __init__(self, factory: Factory, settings: EnvSettings, seeds: Any, memory: int) -> None:
+    def __init__(self, factory: Factory, settings: EnvSettings, seeds: Seeds, memory: int) -> None:
         self._factory, self._settings, self._seeds = factory, settings, seeds
         self._memory = SharedMemory(memory)
 
@@ -85,7 +85,7 @@ class _Worker:
         latest = Step(**arrays).rows(start, stop)
         self._envs = ReplayableBatch(self._simulator, self._settings, self._seeds, latest, start)
 
-    def hire(self, build: Callable[..., Any], places: Any) -> None:
+    def assign(self, build: Callable[..., Any], places: Any) -> None:
         self._work = build(self._envs, self._share, self._memory.opened(places))
 
     def reset(self) -> bool:
@@ -94,9 +94,7 @@ class _Worker:
 
 
 class WorkerEnvs(VectorEnv):
-    def __init__(
-        self, factory: Factory, settings: EnvSettings, seeds: np.random.SeedSequence, count: int
-    ) -> None:
+    def __init__(self, factory: Factory, settings: EnvSettings, seeds: Seeds, count: int) -> None:
         self.num_envs, self.workers = settings.num_envs, count
         self._timeout_s = settings.worker_timeout_s
         edges = [self.num_envs * number // count for number in range(count + 1)]
@@ -129,9 +127,9 @@ class WorkerEnvs(VectorEnv):
         arrays = {"obs": step.obs, "final_obs": step.final_obs, "outcome": step.outcome}
         self._ask_all("attach", self._memory.places(arrays | {"actions": self._actions}))
 
-    def hire(self, build: Callable[..., Callable[[], Any]], arrays: dict[str, Any]) -> None:
+    def assign(self, build: Callable[..., Callable[[], Any]], arrays: dict[str, Any]) -> None:
         """Give each worker the work `build(envs, share, arrays)`, on `shared_zeros`."""
-        self._ask([_request("hire", build, self._memory.places(arrays))] * self.workers, None)
+        self._ask([_request("assign", build, self._memory.places(arrays))] * self.workers, None)
 
     def set_to_work(self, progress: Progress) -> list[Any]:
         """Each worker's result. One whose progress stands still for too long has hung."""
@@ -200,6 +198,12 @@ class WorkerEnvs(VectorEnv):
 
     def reach(self, method: str, name: str, /, *args: Any, **kwargs: Any) -> list[Any]:
         return list(itertools.chain(*self._ask_all("reach", method, name, *args, **kwargs)))
+
+    def put_aside(self) -> None:
+        self._ask_all("put_aside")
+
+    def take_back(self) -> None:
+        self._ask([_request("take_back")] * self.workers, None)
 
     def state_dict(self) -> list[State]:
         return list(itertools.chain(*self._ask_all("state_dict")))

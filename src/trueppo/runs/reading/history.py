@@ -109,8 +109,8 @@ class Thinned:
         self._thin()
 
     def extend_columns(self, columns: list[np.ndarray]) -> None:
-        kept = slice((-self._seen - 1) % self._stride, None, self._stride)
-        self._rows += zip(*(column[kept].tolist() for column in columns), strict=True)
+        rows = slice((-self._seen - 1) % self._stride, None, self._stride)
+        self._rows += zip(*(column[rows].tolist() for column in columns), strict=True)
         self._seen += len(columns[0])
         self._thin()
 

@@ -13,7 +13,7 @@ from trueppo.errors import FileError
 from trueppo.runs.reading import identity
 from trueppo.runs.reading.result import Curve, Hints, Result
 from trueppo.system import storage, tables
-from trueppo.system.fingerprints import fingerprint
+from trueppo.system.identity import checksum
 
 _COLUMNS = ("r", "l", "t")
 _SHUFFLED = 0.3  # With more of its rows out of order than this, a spreadsheet has sorted the file.
@@ -85,12 +85,12 @@ def _of_one_run(place: Path, label: str, monitors: list[_Monitor], hints: Hints)
             f"A monitor of {result.env} does not say what it counts. Its first games' lengths "
             f"suggest {unit}. If that is wrong, give --step-unit."
         )
-    spans = [each.episodes[:, 1] for each in monitors if len(each.episodes) > 1]
+    spans = [monitor.episodes[:, 1] for monitor in monitors if len(monitor.episodes) > 1]
     if spans and max(map(min, spans)) > min(map(max, spans)):
         result.notes.append(
             f"The monitors of {result.name} do not overlap in time, and are read as one run. If "
             "they are separate trials, name each file on the command line."
         )
     for settings in place.glob("*/config.yml"):  # the RL Zoo's
-        result.recipe["config.yml"] = fingerprint(storage.read_text(settings, limit_mb=1))
+        result.recipe["config.yml"] = checksum(storage.read_text(settings, limit_mb=1).encode())
     return result

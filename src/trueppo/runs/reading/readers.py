@@ -6,7 +6,8 @@ import unicodedata
 from pathlib import Path
 from typing import Any
 
-from trueppo.config.settings import OF_THE_RECIPE, to_stored
+from trueppo.config.settings import OF_THE_RECIPE
+from trueppo.config.stored import to_stored
 from trueppo.envs.source import short_name_of
 from trueppo.errors import Error, FileError
 from trueppo.runs import folder
@@ -79,7 +80,7 @@ def with_evaluations(results: list[Result]) -> list[Result]:
 
 
 def _add_recipe(result: Result, settings: dict[str, Any], info: dict[str, Any]) -> None:
-    checksums = identity.scalars(info.get("checksums"), "^$")
+    checksums = identity.scalars(info.get("checksums"), "^eval_")
     start = checksums.pop("init_from", info.get("init_from") or "off")
     result.recipe = {**settings, "init_from": start}
     result.recipe |= {f"{name} checksum": checksum for name, checksum in checksums.items()}

@@ -100,8 +100,8 @@ def read_rllib(path: Path, hints: Hints) -> Result | None:
         return None
     steps, scores, seconds = np.array(points).T
     # After a restart from a checkpoint, the later rows replace those that were played again.
-    kept = steps < np.append(np.fmin.accumulate(steps[::-1])[::-1][1:], np.inf)
-    curve = Curve.of_means(steps[kept], scores[kept], seconds[kept])
+    is_last = steps < np.append(np.fmin.accumulate(steps[::-1])[::-1][1:], np.inf)
+    curve = Curve.of_means(steps[is_last], scores[is_last], seconds[is_last])
     recipe = identity.scalars(settings, "seed|^env$|logger|^_|output|trial")
     env = settings.get("env") if isinstance(settings, dict) else None
     env = env if isinstance(env, str) else None

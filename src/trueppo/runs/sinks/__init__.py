@@ -1,15 +1,16 @@
 """Whatever hears each iteration of a run: logs, evaluations, live checks."""
 
+from typing import Protocol
+
 from trueppo.system.storage import State
 from trueppo.training.progress import Iteration, endings_of
 
 
-class Sink:
+class Sink(Protocol):
     # A sink that writes the iteration's row waits for the user's loop body, which may add to it.
-    hears_after_body = False
+    hears_after_body: bool = False
 
-    def hear(self, iteration: Iteration) -> None:
-        raise NotImplementedError
+    def hear(self, iteration: Iteration) -> None: ...
 
     def state_dict(self) -> State:
         """Its entries in the checkpoint, which all sinks share. Its files are synced first."""
@@ -17,9 +18,7 @@ class Sink:
 
     def load_state_dict(self, state: State) -> None:
         """Given the entries of all sinks."""
-
-    def close(self, status: str) -> None:
-        """The run has stopped, as done, paused or failed."""
+        return None
 
 
 def passes(every: int | None, before: int, after: int) -> bool:

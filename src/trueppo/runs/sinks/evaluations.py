@@ -1,17 +1,20 @@
-"""Evaluations during a run, and the best agent among them."""
+"""A run's evaluations, and the best agent among them."""
 
+import dataclasses
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
-from trueppo.envs.source import resolve
-from trueppo.runs import folder
+from trueppo.agents.agent import Agent
+from trueppo.agents.evaluation import evaluate, evaluate_in, opened
+from trueppo.agents.players import Agents
+from trueppo.agents.results import Evaluation, Request
+from trueppo.config.settings import NETWORK_PARTS
+from trueppo.envs.description import Specimen
+from trueppo.runs import agent_files, folder
 from trueppo.runs.sinks import Sink, is_due
 from trueppo.runs.sinks.events import Scalars
 from trueppo.runs.sinks.tables import CsvLog, with_info
 from trueppo.system.storage import State
-from trueppo.training.agent import Agent
-from trueppo.training.evaluation import Evaluation, opened
 from trueppo.training.progress import Iteration
 
 _COLUMNS = ("global_step", "mean_reward", "std_reward", "mean_length")
@@ -19,47 +22,66 @@ _COLUMNS = ("global_step", "mean_reward", "std_reward", "mean_length")
 
 class Evaluations(Sink):
     def __init__(
-        self, agent: Any, play: Callable[..., Evaluation], path: Path | None, curves: list[Scalars]
+        self,
+        agent: Agent | Agents,
+        request: Request,
+        is_zero_sum: Callable[[], bool],
+        path: Path | None,
+        curves: list[Scalars],
     ) -> None:
-        """`play` is `evaluate_agent`, or the like for the agents of a game."""
-        self._agent, self._play, self._path, self._curves = agent, play, path, curves
-        self._table = CsvLog(path, "evaluations", _COLUMNS)
-        self._env = agent.config.eval_env and resolve(agent.config.eval_env)
+        self._agent, self._request, self._is_zero_sum = agent, request, is_zero_sum
+        self._path, self._curves, self._table = path, curves, CsvLog(path, "evaluations", _COLUMNS)
         self._best: float | None = None
+        self._evaluated_at: int | None = None
         self.latest: Evaluation | None = None
 
-    def evaluate(self) -> Evaluation:
-        config = self._agent.config
-        options = {"deterministic": config.eval_deterministic, "env_kwargs": config.eval_env_kwargs}
-        self.latest = self._play(
-            self._agent, config.eval_episodes, env=self._env, seed=config.seed, **options
-        )
-        return self.latest
-
-    def try_out(self) -> None:
-        """Find a misfit of `eval_env` now, and not when the run has trained for hours."""
-        if self._env is not None and isinstance(self._agent, Agent):
-            with opened(self._agent, 1, self._env, True, 0, self._agent.config.eval_env_kwargs):
-                pass
-
     def hear(self, iteration: Iteration) -> None:
-        if not is_due(self._agent.config.eval_every, iteration):
-            return
-        step, result = iteration.global_step, self.evaluate()
-        cells = (step, result.mean, result.std, sum(result.lengths) / len(result.lengths))
-        row = dict(zip(_COLUMNS, cells, strict=True))
-        self._table.append([with_info(row, result.info)])
-        for curves in self._curves:
-            curves.scalars(step, {f"eval/{name}": row[name] for name in _COLUMNS[1:]})
+        if is_due(self._agent.config.eval_every, iteration):
+            self.evaluate(iteration.global_step)
+
+    def evaluate(self, step: int, simulator: Specimen | None = None) -> Evaluation:
+        """`simulator` is the run's own, once that has finished with it."""
+        agent, request = self._agent, self._now()
+        if simulator is None:
+            self.latest = result = evaluate(agent, request)
+        else:
+            self.latest = result = evaluate_in(agent, simulator, agent.config, request)
+        if agent.config.eval_every is None:
+            return result
+
+        if step != self._evaluated_at:
+            cells = (step, result.mean, result.std, sum(result.lengths) / len(result.lengths))
+            row = dict(zip(_COLUMNS, cells, strict=True))
+            row |= {"unfinished": result.unfinished} if result.unfinished else {}
+            self._table.append([with_info(row, result.info)])
+            for curves in self._curves:
+                curves.scalars(step, {f"eval/{name}": row[name] for name in _COLUMNS[1:]})
+        self._evaluated_at = step
         if self._best is None or result.mean > self._best:
             self._best = result.mean
             if self._path is not None:
-                self._agent.save(self._path / folder.BEST)
+                agent.save(self._path / folder.BEST)
+        return result
+
+    def _now(self) -> Request:
+        """Where the players' own scores say nothing, they meet random play."""
+        return dataclasses.replace(
+            self._request, opponent="random" if self._is_zero_sum() else None
+        )
+
+    def score_best_again(self) -> None:
+        """Its score is from other episodes than those that later agents will play."""
+        config, self._best = self._agent.config, None
+        if self._path is not None and config.eval_every and (self._path / folder.BEST).exists():
+            code = {name: getattr(config, name) for name in NETWORK_PARTS}
+            best = agent_files.load(self._path / folder.BEST, **code)
+            with opened(self._agent, self._now()) as (specimen, config):
+                self._best = evaluate_in(best, specimen, config, self._now()).mean
 
     def state_dict(self) -> State:
         table = self._table.state_dict() if self._agent.config.eval_every else {}
-        return {**table, "best": self._best}
+        return {**table, "best": self._best, "evaluated_at": self._evaluated_at}
 
     def load_state_dict(self, state: State) -> None:
         self._table.load_state_dict(state)
-        self._best = state["best"]
+        self._best, self._evaluated_at = state["best"], state["evaluated_at"]

@@ -11,11 +11,11 @@ from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.compat.proto.summary_pb2 import HistogramProto, Summary
 from tensorboard.summary.writer.record_writer import RecordWriter
 
+from trueppo.agents.results import mean_info
 from trueppo.config import Config
 from trueppo.runs.sinks import Sink, is_due
 from trueppo.system import storage
 from trueppo.system.storage import State
-from trueppo.training.evaluation import mean_info
 from trueppo.training.learner import Learner
 from trueppo.training.metrics import distributions
 from trueppo.training.progress import Iteration, endings_of

@@ -6,12 +6,12 @@ Elo that best explains those results, with random play at 0.
 
 import math
 from collections.abc import Callable
-from typing import Any
 
+from trueppo.agents.evaluation import evaluate
+from trueppo.agents.players import Agents
+from trueppo.agents.results import Request
 from trueppo.runs.sinks import Sink
 from trueppo.system.storage import State
-from trueppo.training.games.agents import Agents
-from trueppo.training.games.matches import evaluate_agents
 from trueppo.training.games.pool import frozen
 from trueppo.training.progress import Iteration, endings_of
 
@@ -57,11 +57,10 @@ class Strength(Sink):
 
     def _measure(self, iteration: Iteration, games: int) -> None:
         games += -games % len(self._agents)  # so that each seat is taken equally often
-        options: Any = {"env": None, "deterministic": False, "env_kwargs": None}
         seed, results = (self._agents.config.seed or 0) + iteration.index, []
         for elo, rival in [(0.0, "random"), *self._rivals]:
             count = max(games, min(4 * games, _MOST_GAMES)) if isinstance(rival, str) else games
-            match = evaluate_agents(self._agents, count, seed, opponent=rival, **options)
+            match = evaluate(self._agents, Request(count, seed=seed, opponent=rival))
             wins, draws = (sum(row[k] for row in match.players.values()) for k in ("wins", "draws"))
             results.append((elo, (wins + draws / 2) / count, count))
             if isinstance(rival, str):

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
-from trueppo.envs.tape import Episode
+from trueppo.envs.recording import Episode
 from trueppo.runs.reading.history import EPISODES
 from trueppo.runs.sinks import Sink
 from trueppo.system import storage, tables
@@ -88,9 +88,9 @@ class CsvLog:
 
     def flush(self, sync: bool = False) -> None:
         names = dict.fromkeys(n for row in self._pending if not isinstance(row, list) for n in row)
-        room = _MOST_COLUMNS - len(self._columns)
-        new = [name for name in names if name not in self._columns][:room]
-        if not self._is_full and (dropped := [n for n in names if n not in self._columns][room:]):
+        free = _MOST_COLUMNS - len(self._columns)
+        new = [name for name in names if name not in self._columns][:free]
+        if not self._is_full and (dropped := [n for n in names if n not in self._columns][free:]):
             self._is_full = True
             log.warning(
                 f"{self._path.name} is full, at {_MOST_COLUMNS} columns. It lacks {dropped[0]!r} "
@@ -156,7 +156,7 @@ class CsvLog:
 
     def load_state_dict(self, state: State) -> None:
         """Drop the rows past the checkpoint."""
-        if self._name not in state:  # an older release did not write this log
+        if self._name not in state:  # the run has had no such log until now
             return
         self._columns, self._rows = list(state[self._name]["columns"]), state[self._name]["rows"]
         expected = self._rows

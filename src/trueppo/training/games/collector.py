@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,21 +11,22 @@ import numpy as np
 from trueppo.config import Config
 from trueppo.envs.contract import Step, VectorEnv
 from trueppo.envs.players.seated import Seating
+from trueppo.envs.recording import Endings
 from trueppo.envs.spaces.actions import CONTINUOUS, DISCRETE
 from trueppo.envs.spaces.observations import MASK, Arrays
-from trueppo.envs.tape import Endings
 from trueppo.errors import RunError
 from trueppo.ppo.rollout import Rollout
+from trueppo.system.storage import State
+from trueppo.training.collect.protocol import Row
 from trueppo.training.games.decisions import Decisions
 from trueppo.training.games.pool import LATEST, Pool
 from trueppo.training.games.scores import PLAYER, Scores
-from trueppo.training.progress import Iteration
 
 _VERSIONS = 50  # that join the pool in a run
 _PATIENCE = 10_000  # steps of the games, in which some decision must be completed
 
 
-class Played(NamedTuple):
+class _Results(NamedTuple):
     episodes: list[tuple[int, float, int, bool, int]]  # game, score, decisions, death and time
     infos: list[dict[str, float]]
     decisions: list[int]  # completed at each time
@@ -54,8 +56,8 @@ class GameCollector:
             CONTINUOUS: np.zeros((envs.num_envs, seating.groups[-1].last_action), np.float32),
         }
 
-    def collect(self) -> tuple[list[Rollout], Played]:
-        played, due = Played([], [], []), self._config.batch_size - self.ahead
+    def collect(self, steps_before: int) -> tuple[list[Rollout], Endings]:
+        played, due = _Results([], [], []), self._config.batch_size - self.ahead
         with contextlib.ExitStack() as scopes:
             for policy in self.policies:
                 scopes.enter_context(policy.learner.engine.acting())
@@ -70,9 +72,10 @@ class GameCollector:
                         "steps of each game. `trueppo check` shows the order of turns."
                     )
         self.ahead = -due
-        return [policy.rollout(self.envs.latest.obs) for policy in self.policies], played
+        rollouts = [policy.rollout(self.envs.latest.obs) for policy in self.policies]
+        return rollouts, played.endings(steps_before)
 
-    def _step(self, played: Played) -> None:
+    def _step(self, played: _Results) -> None:
         records, actions = self.envs.latest.obs, self._actions[CONTINUOUS]
         for number, policy in enumerate(self.policies):
             rows, seats = policy.movers(records), policy.group.seats
@@ -90,7 +93,7 @@ class GameCollector:
         for game, results in sorted(step.final_info.items()):
             self._finish(game, results, played)
 
-    def _finish(self, game: int, results: dict[str, float], played: Played) -> None:
+    def _finish(self, game: int, results: dict[str, float], played: _Results) -> None:
         by_seat: dict[int, dict[str, float]] = collections.defaultdict(dict)
         for name, value in results.items():
             number, _, key = name.partition("/")
@@ -108,17 +111,39 @@ class GameCollector:
                 played.infos.append(info | {PLAYER: seat})
         self.pool.rotate(game, scores)
 
-    def conclude(self, iteration: Iteration, resets: bool) -> None:
-        every = math.ceil(self._config.iterations / _VERSIONS)
-        if self._config.self_play == "pool" and iteration.index % every == 0:
-            self.pool.add()
-        if resets:
-            self.envs.reset()
-            self.forget(list(range(self.envs.num_envs)))
+    def columns(self, measures: list[Row], endings: Endings) -> Row:
+        return self.scores.columns(measures, endings)
 
-    def forget(self, games: list[int]) -> None:
+    def conclude(self, iteration: int) -> None:
+        every = math.ceil(self._config.iterations / _VERSIONS)
+        if self._config.self_play == "pool" and iteration % every == 0:
+            self.pool.add()
+
+    def forget(self, rows: Sequence[int]) -> None:
         for policy in self.policies:
-            policy.forget(games)
+            policy.forget(rows)
+
+    def meaning(self) -> dict[str, str]:
+        meanings, players = {}, self.seating.players
+        for group in self.seating.groups:
+            meanings[f"policy {group.name}"] = ", ".join(players[seat] for seat in group.seats)
+            meanings |= {f"{k} of {group.name}": v for k, v in group.layouts.meaning().items()}
+        return meanings
+
+    def state_dict(self) -> State:
+        return {
+            "policies": [policy.state_dict() for policy in self.policies],
+            "pool": self.pool.state_dict(),
+            "players": self.scores.state_dict(),
+            "ahead": self.ahead,
+        }
+
+    def load_state_dict(self, state: State) -> None:
+        for policy, stored in zip(self.policies, state["policies"], strict=True):
+            policy.load_state_dict(stored)
+        self.pool.load_state_dict(state["pool"])
+        self.scores.load_state_dict(state["players"])
+        self.ahead = state["ahead"]
 
 
 def _last_records(step: Step) -> Arrays:

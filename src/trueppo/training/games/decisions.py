@@ -6,34 +6,29 @@ their ends, and what lies above is not `valid`.
 """
 
 import dataclasses
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import optree
 import torch
 
+from trueppo.agents.agent import Player
 from trueppo.envs.players.seated import MOVES, REWARD, TERMINATED, TRUNCATED, Group
 from trueppo.envs.spaces.actions import CONTINUOUS, DISCRETE
 from trueppo.envs.spaces.observations import VECTOR, Arrays
 from trueppo.networks.heads import draw_noise
 from trueppo.ppo.rollout import Rollout
 from trueppo.system.storage import State
-from trueppo.training.agent import Player
 from trueppo.training.learner import Learner
 
-Columns = dict[str, Any]  # of some decisions; `obs` and `actions` are dicts of arrays
-
-
-def _each(function: Any, *nested: Any) -> Any:
-    if isinstance(nested[0], dict):
-        return {key: _each(function, *(one[key] for one in nested)) for key in nested[0]}
-    return function(*nested)
+Columns = Any  # of some decisions; `obs` and `actions` are dicts of arrays
 
 
 class Decisions:
-    def __init__(
-        self, group: Group, learner: Learner, games: int, steps: int, random: np.random.Generator
-    ) -> None:
-        self.group, self.learner, self.random, self._size = group, learner, random, (steps, games)
+    def __init__(self, group: Group, learner: Learner, games: int, steps: int) -> None:
+        self.group, self.learner, self._size = group, learner, (steps, games)
+        self.random = np.random.default_rng(learner.streams.actions)
         self._model, self.rows = learner.model, games * len(group.seats)
         self.memory, self._starts = self._model.blank_memory(self.rows), np.ones(self.rows, bool)
         # Decisions whose reward is not complete when a rollout ends. They join the next one.
@@ -111,10 +106,14 @@ class Decisions:
 
     def rollout(self, records: Arrays) -> Rollout:
         """Of the complete decisions. `records` show where the games stand now."""
-        heard = _each(lambda *arrays: np.concatenate(arrays), *self._heard)
+        heard = optree.tree_map(lambda *arrays: np.concatenate(arrays), *self._heard)
         order = heard["numbers"].argsort()
         numbers, flags = heard["numbers"][order], heard["flags"][order]
-        made = _each(lambda *arrays: np.concatenate(arrays), *self._made) if self._made else {}
+        made = (
+            optree.tree_map(lambda *arrays: np.concatenate(arrays), *self._made)
+            if self._made
+            else {}
+        )
         rows = made["rows"][numbers] if made else numbers
         counts = np.bincount(rows, minlength=self.rows)
         steps, samples = max(1, int(counts.max())), np.zeros(self._count, np.int64)
@@ -128,33 +127,38 @@ class Decisions:
             array[places] = values
             return array
 
-        room = Rollout.allocate(self._model, steps, self.rows)
+        buffer = Rollout.allocate(self._model, steps, self.rows)
         for name in ("obs", "actions", "noise", "logp", "values", "memory") if made else ():
-            _each(
-                lambda to, of: to.__setitem__(places, of[numbers]), getattr(room, name), made[name]
+            optree.tree_map(
+                lambda to, of: to.__setitem__(places, of[numbers]),
+                getattr(buffer, name),
+                made[name],
             )
-        if made and room.raw_vectors.size:
-            room.raw_vectors[places] = made["raw"][numbers]
+        if made and buffer.raw_vectors.size:
+            buffer.raw_vectors[places] = made["raw"][numbers]
         if self.learner.engine.defers_values:
-            room.values[:] = self.learner.engine.values(room.obs, room.memory)
+            buffer.values[:] = self.learner.engine.values(buffer.obs, buffer.memory)
         self._carried = (
-            made and _each(lambda array: array[self._open[self._open >= 0]], made)
+            made and optree.tree_map(lambda array: array[self._open[self._open >= 0]], made)
         ) or None
         truncated = spread(flags[:, TRUNCATED] > 0)
         info = spread(flags[:, self.group.info])
-        tails = [(samples[cut], obs, memory) for cut, obs, memory in self._cut]
+        bootstraps = [(samples[cut], obs, memory) for cut, obs, memory in self._cut]
         return dataclasses.replace(
-            room,
+            buffer,
             raw_rewards=spread(flags[:, REWARD]),
             terminated=spread(flags[:, TERMINATED] > 0, filler=True),  # no value flows through it
             truncated=truncated,
             valid=spread(np.ones(len(rows), bool)),
             starts=spread(made["starts"][numbers] if made else np.ones(0, bool)),
             info={key: info[..., i] for i, key in enumerate(self.group.info_keys)},
-            tails=[*tails, self._last_tail(records, np.flatnonzero(~truncated[-1]), steps)],
+            bootstraps=[
+                *bootstraps,
+                self._last_bootstrap(records, np.flatnonzero(~truncated[-1]), steps),
+            ],
         )
 
-    def _last_tail(self, records: Arrays, rows: np.ndarray, steps: int) -> Any:
+    def _last_bootstrap(self, records: Arrays, rows: np.ndarray, steps: int) -> Any:
         """What follows a row's last complete decision is its next: one due now, or still open."""
         obs, memory = self.group.observations(records, np.arange(self.rows)), self.memory.copy()
         if (carried := self._carried) is not None:
@@ -164,17 +168,16 @@ class Decisions:
         last = self._model.normalized({key: array[rows] for key, array in obs.items()})
         return (steps - 1) * self.rows + rows, last, memory[rows]
 
-    def forget(self, games: list[int]) -> None:
+    def forget(self, games: Sequence[int]) -> None:
         """These games start afresh."""
         is_lost = np.isin(np.arange(self.rows) // len(self.group.seats), games)
         self.memory[is_lost], self._starts[is_lost] = 0, True
         if self._carried is not None:
             goes_on = ~is_lost[self._carried["rows"]]
-            self._carried = _each(lambda array: array[goes_on], self._carried)
+            self._carried = optree.tree_map(lambda array: array[goes_on], self._carried)
 
     def state_dict(self) -> State:
         return {
-            "learner": self.learner.state_dict(),
             "random": self.random.bit_generator.state,
             "memory": self.memory.copy(),
             "starts": self._starts.copy(),
@@ -182,6 +185,5 @@ class Decisions:
         }
 
     def load_state_dict(self, state: State) -> None:
-        self.learner.load_state_dict(state["learner"])
         self.random.bit_generator.state, self._carried = state["random"], state["carried"]
         self.memory[...], self._starts[...] = state["memory"], state["starts"]

@@ -10,9 +10,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from trueppo.agents.agent import Agent, Player, player_of
 from trueppo.networks.model import Model
 from trueppo.system.storage import State
-from trueppo.training.agent import Agent, Player, player_of
 
 LATEST = -1
 _SHARE = 0.5  # of the games, in which one seat is the latest version and the others an earlier one
@@ -25,7 +25,7 @@ def frozen(agent: Agent, state: State | None = None) -> Agent:
     model: Model = copy.deepcopy(agent._model)
     if state is not None:
         model.load_state_dict(state)
-    return Agent(model, agent.config, agent._env)
+    return Agent(model, agent.config, agent._env, agent._env_aliases)
 
 
 @dataclasses.dataclass
@@ -36,11 +36,16 @@ class Version:
 
 class Pool:
     def __init__(
-        self, agents: Sequence[Agent], seats: list[int], games: int, size: int, seed: object
+        self,
+        agents: Sequence[Agent],
+        seats: list[int],
+        games: int,
+        size: int,
+        seed: np.random.SeedSequence,
     ) -> None:
         """`agents` has one for each policy, and `seats` are those that learn."""
         self._agents, self._seats, self._size = agents, seats, size
-        self._random = np.random.default_rng(seed)  # type: ignore[arg-type]
+        self._random = np.random.default_rng(seed)
         self.versions: list[Version] = []
         # For each game: the version in it, and the seat that the latest one has against that.
         self.version, self.own_seat = np.full(games, LATEST), np.zeros(games, np.int64)

@@ -4,9 +4,10 @@ import collections
 import math
 
 from trueppo.envs.players.seated import Seating
-from trueppo.envs.tape import Endings
+from trueppo.envs.recording import Endings
 from trueppo.system.storage import State
-from trueppo.training.progress import RECENT_SCORES, Row, mean_of
+from trueppo.training.collect.protocol import Row
+from trueppo.training.progress import RECENT_SCORES, mean_of
 
 PLAYER = "player"  # in an episode's info: its place in `possible_agents`
 _FEWEST_GAMES = 10

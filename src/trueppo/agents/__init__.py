@@ -1,0 +1,1 @@
+"""Trained agents, and playing whole episodes with them."""

@@ -1,0 +1,84 @@
+"""What a command line gives: its options, over the files that it names."""
+
+import dataclasses
+import logging
+from argparse import Namespace
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from trueppo.analysis.wording import printable
+from trueppo.config import Config, zoo
+from trueppo.config.settings import PARTS, added_up
+from trueppo.errors import ConfigError
+from trueppo.system import usercode
+
+if TYPE_CHECKING:
+    from trueppo.planning.given import Given
+
+log = logging.getLogger(__name__)
+
+
+def given_by(args: Namespace, env: str | None) -> tuple[str, "Given"]:
+    """Also the environment that `--config` names, if any."""
+    from trueppo.planning.given import Given
+    from trueppo.runs import agent_files, migrate
+
+    special: dict[str, Any] = {}
+    file: dict[str, Any] = {}
+    for path in args.config:
+        stored = _read(Path(path).expanduser(), env, args.notes)
+        special |= {
+            k.lower(): stored.pop(k) for k in list(stored) if k.lower() in ("env", "preset")
+        }
+        file = added_up(file, stored)
+    start = agent_files.read_start(getattr(args, "init_from", None))
+    given = Given(
+        args.preset or special.get("preset"), file=file, options=args.settings, start=start
+    )
+    if not args.preset and (retired := migrate.retired_preset(given.preset)):
+        given = dataclasses.replace(given, preset=None, base=Config().overlaid(("preset", retired)))
+
+    named = set(_code_in(added_up({}, args.settings)))
+    for option, name in _code_in(added_up(file, args.settings)):
+        if (option, name) not in named:
+            raise ConfigError(
+                f"{args.config[-1]} names the code {name!r}, and trueppo imports none that a file "
+                f"names. If you trust it, name it yourself with {option}."
+            )
+    return str(special.get("env", "")), given
+
+
+def consents(path: Path, given: "Given") -> list[str]:
+    """The options that a command needs beside this file: its code, and the starting agent."""
+    from trueppo.runs.folder import read_settings_file
+
+    stored = {name: value for name, value in read_settings_file(path).items() if name != "env"}
+    words = [word for pair in _code_in(added_up({}, stored)) for word in pair]
+    return words + (["--init-from", given.start.name] if given.start else [])
+
+
+def _code_in(settings: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    """Each name of code, after the option that would give it."""
+    for setting in (*PARTS, "eval_env", "imitate"):
+        if usercode.needs_consent(name := settings.get(setting)):
+            yield f"--{setting.replace('_', '-')}", str(name)
+    for player, name in settings.get("opponents", {}).items():
+        if usercode.needs_consent(name):
+            yield "--opponents", f"{player}={name}"
+
+
+def _read(path: Path, env: str | None, notes: list[str]) -> dict[str, Any]:
+    from trueppo.envs.atari.games import benchmark_game
+    from trueppo.runs.folder import read_settings_file
+
+    stored = read_settings_file(path)
+    entry = zoo.entry_in(stored, env, is_atari=bool(env and benchmark_game(env)))
+    if not stored or entry is None:
+        return stored
+    settings, lost = zoo.translated(entry[1])
+    name = f"The entry {entry[0]}" if entry[0] else "This entry"
+    left_out = f" It trains without: {'; '.join(lost)}." if lost else ""
+    notes.append(printable(f"{name} of the RL Zoo is laid over preset sb3.{left_out}"))
+    log.warning(notes[-1])
+    return {"env": entry[0], "preset": "sb3", **settings}

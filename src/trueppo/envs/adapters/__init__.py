@@ -1,0 +1,1 @@
+"""Other libraries' batched simulators, as Gymnasium vector environments."""

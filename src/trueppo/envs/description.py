@@ -1,0 +1,140 @@
+"""What an environment is, as far as the plan needs to know. Only building one can show that."""
+
+import dataclasses
+import functools
+from collections.abc import Mapping
+from typing import Any, Literal, Self
+
+import gymnasium as gym
+import numpy as np
+
+from trueppo.config import Config
+from trueppo.envs import gymnasium_api as api
+from trueppo.envs.adapters.batched import as_vector, clock_keeper, is_batched
+from trueppo.envs.contract import PreparedEnv
+from trueppo.envs.players.table import is_game
+from trueppo.envs.settings import EnvSettings
+from trueppo.envs.source import EnvSource
+from trueppo.envs.spaces.layouts import Layouts
+from trueppo.envs.vector.foreign import is_in_use
+from trueppo.errors import ConfigError
+
+Spaces = tuple[gym.Space[Any], gym.Space[Any]]  # of observations, and of actions
+ALONE = ""  # the one player of an environment that is no game
+_PRESETS = {".mujoco": "mujoco", ".classic_control": "classic", ".box2d.lunar": "classic"}
+_ALL_ATARI_ACTIONS = 18
+
+
+@dataclasses.dataclass(frozen=True)
+class Description:
+    name: str
+    kind: Literal["single", "atari", "batched", "game"]
+    spaces: Mapping[str, Spaces]  # by player
+    preset: str = "default"  # the one that serves when none is named
+    prestacked: bool = False  # it stacks its own frames
+    time_limit: float | None = None  # its own, on an episode's steps
+    copies: int = 1  # of a batched simulator
+    is_ready: bool = False  # a batched simulator that the user has built, and that we cannot
+    is_portable: bool = True  # a worker would build the same environment
+    is_published: bool = False  # one of Gymnasium's or Atari's, and so surely no hardware
+    # These are measured, where the plan can use them.
+    step_s: float | None = None
+    device: str | None = None  # the GPU of a batched simulator
+    resets_in_step: bool = True
+    masked: bool = False
+
+    def layouts(self, config: Config, player: str = ALONE) -> Layouts:
+        observed, acted = self.spaces[player]
+        if self.kind == "atari":
+            shape = config.frame_size, config.frame_size, config.frame_stack
+            observed = gym.spaces.Box(0, 255, shape, np.uint8)
+            acted = gym.spaces.Discrete(_ALL_ATARI_ACTIONS) if config.full_action_space else acted
+        return Layouts.of(observed, acted, EnvSettings.of(config), self.prestacked)
+
+    def may_open_twice(self, config: Config) -> bool:
+        """With one environment, it may be a rig or a port that only one can hold."""
+        return config.num_envs > 1 or self.is_published
+
+
+class Specimen:
+    """An environment that is built to be described. It is then the first to be stepped, or closed.
+
+    Of the settings it reads `env_kwargs` and `max_episode_steps`, which no preset gives.
+    """
+
+    def __init__(self, source: EnvSource, config: Config, rendered: bool = False) -> None:
+        self.source, self.rendered = source, rendered
+        self.vector: Any = None  # of a batched simulator, as a Gymnasium vector environment
+        self._built: Any = None
+        if source.game and not config.env_kwargs:
+            self.description = _of_atari(source.name, source.game)
+            return
+        self._built = source.make(EnvSettings.of(config), rendered)
+        try:
+            self.vector = as_vector(self._built) if is_batched(self._built) else None
+            self.description = self._described(config)
+        except BaseException:
+            self.close()
+            raise
+
+    def _described(self, config: Config) -> Description:
+        source, env = self.source, self._built
+        describe = functools.partial(
+            Description, source.name, is_portable=_is_portable(source, config)
+        )
+        if self.vector is not None:
+            spaces = self.vector.single_observation_space, self.vector.single_action_space
+            limit = np.inf if clock_keeper(self.vector) else None
+            facts = {"copies": self.vector.num_envs, "is_ready": source.simulator is not None}
+            return describe("batched", {ALONE: spaces}, time_limit=limit, **facts)
+        if is_game(env):
+            if not (players := getattr(env, "possible_agents", ())):
+                raise ConfigError(
+                    f"{source.name} has no possible_agents. List every player that may ever join."
+                )
+            by_player = {str(p): (env.observation_space(p), env.action_space(p)) for p in players}
+            return describe("game", by_player, "games" if len(players) > 1 else "default")
+        presets = (v for k, v in _PRESETS.items() if f"gymnasium.envs{k}" in source.entry_point)
+        return describe(
+            "single",
+            {ALONE: api.spaces_of(env, 0, source.name)},
+            next(presets, "default"),
+            prestacked=isinstance(env, PreparedEnv),
+            time_limit=api.time_limit(env),
+            is_published=source.entry_point.startswith("gymnasium.envs."),
+        )
+
+    def make(self, settings: EnvSettings) -> Any:
+        """One environment or game, which the caller must close."""
+        built, self._built = self._built, None
+        return self.source.make(settings, self.rendered) if built is None else built
+
+    def close(self) -> None:
+        built, self._built = self._built, None
+        is_ours = self.source.simulator is None and not (
+            self.vector is not None and is_in_use(self.vector)
+        )
+        if built is not None and is_ours:
+            api.close(built)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+
+@functools.cache
+def _of_atari(name: str, game: str) -> Description:
+    env = EnvSource(name, game, game=game).make(EnvSettings.of(Config()))
+    spaces = {ALONE: (env.observation_space, env.action_space)}
+    return Description(name, "atari", spaces, "atari", True, np.inf, is_published=True)
+
+
+def _is_portable(source: EnvSource, config: Config) -> bool:
+    """A script may steer its own objects through variables that no worker would see."""
+    spec = source.spec
+    maker = spec.entry_point if spec else source.factory or source.instance or source.name
+    arguments = {**(spec.kwargs if spec else {}), **config.env_kwargs}.values()
+    has_objects = any(hasattr(value, "__dict__") for value in arguments)
+    return isinstance(maker, str) and not (has_objects or maker.startswith("__main__:"))

@@ -1,0 +1,1 @@
+"""Networks that read one image, and the kernels that speed them up on game frames."""

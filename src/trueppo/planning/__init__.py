@@ -1,0 +1,1 @@
+"""The plan: the one place where what was given becomes what runs."""

@@ -1,0 +1,167 @@
+"""The engine, device, collector and workers: the fastest that serve all that a run needs."""
+
+import dataclasses
+import os
+from typing import Self
+
+import torch
+
+from trueppo.config import Config
+from trueppo.engines.compiled.engine import useful_threads
+from trueppo.engines.compiled.portable import convolutional_towers
+from trueppo.engines.features import COMPILED, Feature, Needs, needs_of, obstacle
+from trueppo.envs.description import Description
+from trueppo.envs.spaces.layouts import Layouts
+from trueppo.errors import ConfigError
+from trueppo.networks.model import Model
+from trueppo.planning.given import Compute
+from trueppo.system import machine as this_machine
+
+# Multiplications in a minibatch's forward pass. Above this, torch's threads repay their overhead.
+_WORTH_THREADS = 50_000_000
+_MOST_IMAGES = 128  # Past so many in a step, torch's threads may well beat a worker's one.
+_OF_THE_UPDATE: set[Feature] = {"own_loss", "own_optimizer", "low_precision", "exact_kl", "ranks"}
+# What each fast collector serves. The general one is `stepwise`.
+_ON_DEVICE: set[Feature] = _OF_THE_UPDATE | {
+    *("gpu", "images", "own_encoder", "memory", "direct_std", "squashed", "statistics_each_step"),
+}
+_WHOLE_ROLLOUTS: set[Feature] = _OF_THE_UPDATE | {
+    *("images", "measured_images", "frame_stack", "masks", "next_step_reset"),
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class Machine:
+    cores: int
+    has_native_bf16: bool = False
+    gpus: int = 0
+    has_mps: bool = False
+    processes: int = 1  # that torchrun has started
+    local_rank: int = 0  # this one's number on its machine, and so its GPU
+
+    @classmethod
+    def here(cls, processes: int = 1) -> Self:
+        return cls(
+            this_machine.cores(),
+            this_machine.has_native_bf16(),
+            torch.cuda.device_count(),
+            torch.backends.mps.is_available(),
+            processes,
+            int(os.environ.get("LOCAL_RANK", 0)),
+        )
+
+
+def needs_in(
+    env: Description, config: Config, layouts: Layouts, device: str, processes: int
+) -> Needs:
+    """At any point of the run's schedules."""
+    needs: dict[Feature, str] = {}
+    for in_force in config.along_the_run():
+        needs |= needs_of(in_force, layouts)
+    images = layouts.observations.images
+    is_running = config.normalize_obs and config.unit_free
+    is_measured = any(config.subtract_background if f.is_photograph else is_running for f in images)
+    more: dict[Feature, tuple[bool, str]] = {
+        "gpu": (device != "cpu", f"device is {device}"),
+        "ranks": (processes > 1, "several processes share the run"),
+        "masks": (env.masked, "it has action masks"),
+        "next_step_reset": (not env.resets_in_step, "it does not reset in the same step"),
+        "measured_images": (is_measured, "the scale or background of an image is measured"),
+    }
+    return needs | {feature: why for feature, (holds, why) in more.items() if holds}
+
+
+def choose_compute(
+    env: Description, config: Config, model: Model, machine: Machine, earlier: Compute | None
+) -> tuple[Compute, dict[str, str]]:
+    """Also the reason for each field. On a resume, `auto` stays as it was, wherever it can."""
+    minibatch = config.minibatch_size or config.batch_size // (config.num_minibatches or 4)
+    has_images = bool(model.observations.images)
+    is_heavy = has_images or minibatch * len(model.network.flat) > _WORTH_THREADS
+    device, of_device = _device(env, config, machine, is_heavy, earlier)
+
+    needs = needs_in(env, config, model.layouts, device, machine.processes)
+    unserved = obstacle(needs, COMPILED)
+    if config.engine == "compiled" and unserved:
+        raise ConfigError(f"The compiled engine cannot serve: {unserved}. Set engine to auto.")
+    if config.engine != "auto":
+        engine, of_engine = config.engine, "as set"
+    elif unserved:
+        engine, of_engine = "torch", unserved
+    elif earlier and earlier.engine == "torch":
+        engine, of_engine = "torch", "as before"
+    else:
+        engine, of_engine = "compiled", "an MLP on a CPU"
+
+    if config.precision == "tf32" and not device.startswith("cuda"):
+        raise ConfigError(f"precision tf32 needs CUDA, and device is {device}. Set it to auto.")
+    if config.precision != "auto":
+        precision, of_precision = config.precision, "as set"
+    elif earlier and earlier.precision == "fp32":
+        precision, of_precision = "fp32", "as before"
+    elif has_images and device == "cpu" and machine.has_native_bf16:
+        precision, of_precision = "bf16", "images, on a CPU that has bf16 natively"
+    else:
+        precision, of_precision = "fp32", "bf16 pays only for images, on a CPU that has it natively"
+
+    if config.threads != "auto":
+        threads, of_threads = config.threads, "as set"
+    elif earlier and earlier.engine == engine == "torch" and earlier.threads <= machine.cores:
+        threads, of_threads = earlier.threads, "as before"
+    else:
+        useful = useful_threads(model, minibatch) if engine == "compiled" else None
+        threads = min(machine.cores, useful or (machine.cores if is_heavy else 1))
+        of_threads = "as many as a minibatch can keep busy"
+
+    reasons = {"engine": of_engine, "device": of_device, "precision": of_precision}
+    return Compute(engine, device, precision, threads), reasons | {"threads": of_threads}
+
+
+def _device(
+    env: Description, config: Config, machine: Machine, is_heavy: bool, earlier: Compute | None
+) -> tuple[str, str]:
+    if config.device == "auto" and earlier and earlier.device == "cpu":
+        return "cpu", "as before"
+    if env.device and config.device in ("auto", "cuda") and config.engine != "compiled":
+        return env.device, "the simulator's tensors lie there"
+    if config.device == "cuda" and machine.local_rank:
+        return require_device(f"cuda:{machine.local_rank}", machine), "as set, one for each process"
+    if config.device != "auto":
+        return require_device(config.device, machine), "as set"
+    if not machine.gpus:
+        return "cpu", "PyTorch sees no CUDA device"
+    if not is_heavy or config.engine == "compiled":
+        return "cpu", "a small network is faster there than waiting for a GPU"
+    return f"cuda:{machine.local_rank % machine.gpus}", "the network is large"
+
+
+def require_device(device: str, machine: Machine) -> str:
+    if device.startswith("cuda") and int(device.partition(":")[2] or 0) >= machine.gpus:
+        raise ConfigError(
+            f"device is {device}, but PyTorch sees {machine.gpus} CUDA devices. Set device to "
+            "auto, or install a CUDA build of PyTorch."
+        )
+    if device == "mps" and not machine.has_mps:
+        raise ConfigError("device is mps, but PyTorch sees no Apple GPU. Set device to auto.")
+    return device
+
+
+def choose_collector(
+    env: Description, config: Config, model: Model, compute: Compute, machine: Machine
+) -> tuple[str, str]:
+    if env.kind == "game":
+        return "game", "each player decides in its own turns"
+    needs = needs_in(env, config, model.layouts, compute.device, machine.processes)
+    if env.device is not None:
+        elsewhere = f"device is {compute.device}" if compute.device != env.device else None
+        if why := elsewhere or obstacle(needs, _ON_DEVICE):
+            return "stepwise", why
+        return "on_device", "the simulator and the network share a GPU"
+
+    has_few = config.num_envs // machine.processes <= _MOST_IMAGES
+    has_kernels = compute.engine == "compiled" or (has_few and convolutional_towers(model))
+    if why := obstacle(needs, _WHOLE_ROLLOUTS):
+        return "stepwise", why
+    if not has_kernels:
+        return "stepwise", "the network acts through torch"
+    return "whole_rollouts", "the policy acts without torch, and its statistics hold still"

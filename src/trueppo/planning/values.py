@@ -1,0 +1,111 @@
+"""The value of every setting. Later wins: preset, environment, `init_from`, file, options."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import gymnasium as gym
+
+from trueppo.config import Config
+from trueppo.config.files import preset_settings
+from trueppo.config.settings import NETWORK_PARTS, OF_THE_WEIGHTS, PARTS, SETTINGS, group_of
+from trueppo.envs.description import ALONE, Description
+from trueppo.errors import ConfigError
+from trueppo.planning.given import AN_AGENT, Given
+from trueppo.system import usercode
+
+_MANY_COPIES = 128  # from which preset many-copies is laid over default
+_FEWEST_ITERATIONS, _MINIBATCH, _MINIBATCHES = 100, 2048, (4, 32)  # with so many
+_ROBOTICS_ITERATIONS = 1500  # rsl_rl counts iterations, whatever the batch
+_OF_GAMES = ("policies", "central_critic", "self_play", "opponents")
+
+
+def settle(env: Description, given: Given, processes: int = 1) -> Config:
+    """Raises ConfigError where the values do not go together, or with this environment."""
+    file, options = given.layers()
+    base, of_preset = given.base, {}
+    if base is None:
+        base = Config.under(given.preset or env.preset)
+        of_preset = preset_settings(str(base.preset))
+    presets = [*of_preset, *(name for name in base.sources if base.sources[name] == "preset")]
+    of_atari = [name for name in presets if group_of(name) == "Atari" and env.kind != "atari"]
+    not_atari = {name: SETTINGS[name].default for name in of_atari}
+    size = {"num_envs": env.copies * processes} if env.kind == "batched" else {}
+
+    config = base.overlaid(
+        ("preset", of_preset),
+        ("environment", not_atari | _of_simulator(env, given, base, of_preset, processes)),
+        ("init_from", _inherited(given, file | options)),
+        ("file", file),
+        ("change" if given.earlier and given.earlier.is_running else "option", options),
+        ("environment", size),
+    )
+    _refuse_misfits(env, config, processes)
+    return config
+
+
+def _of_simulator(
+    env: Description, given: Given, base: Config, of_preset: Mapping[str, Any], processes: int
+) -> dict[str, Any]:
+    if env.kind != "batched" or given.earlier is not None:
+        return {}
+    values: dict[str, Any] = {}
+    observed = env.spaces[ALONE][0]
+    groups = set(observed.keys() if isinstance(observed, gym.spaces.Dict) else ())
+    if "critic" in groups and groups & {"policy", "actor"}:  # Isaac Lab's name, and mjlab's
+        values["critic_only_keys"] = ("critic",)
+
+    has_many = base.preset == "default" and env.copies * processes >= _MANY_COPIES
+    values |= preset_settings("many-copies") if has_many else {}
+    recipe = {"rollout_steps": base.rollout_steps, "steps": base.steps, **of_preset, **values}
+    batch = env.copies * processes * given.value("rollout_steps", recipe["rollout_steps"])
+    if has_many:
+        values["steps"] = max(recipe["steps"], _FEWEST_ITERATIONS * batch)
+        values["num_minibatches"] = min(max(batch // _MINIBATCH, _MINIBATCHES[0]), _MINIBATCHES[1])
+    if base.preset == "robotics":
+        values["steps"] = _ROBOTICS_ITERATIONS * batch
+    return values
+
+
+def _inherited(given: Given, users: Mapping[str, Any]) -> dict[str, Any]:
+    """What gives the starting agent's weights their meaning."""
+    if (start := given.start) is None:
+        return {}
+    inherited = {name: getattr(start.config, name) for name in OF_THE_WEIGHTS}
+    for name in set(NETWORK_PARTS) - users.keys():
+        if start.name != AN_AGENT and inherited[name] not in PARTS[name]:
+            raise ConfigError(
+                f"{start.name} needs the {name} {inherited[name]!r}, and trueppo imports no "
+                f"code that a file names. If you trust it, name it with --{name} ({name}=)."
+            )
+    return inherited
+
+
+def _refuse_misfits(env: Description, config: Config, processes: int) -> None:
+    plain, is_game, is_batched = Config(), env.kind == "game", env.kind == "batched"
+    for name in () if is_game else _OF_GAMES:
+        if getattr(config, name) != getattr(plain, name):
+            raise ConfigError(f"{name} is for games, and {env.name} is none. Leave it out.")
+    if is_game and config.imitate is not None:
+        raise ConfigError("imitate is for one agent, and not for a game. Set it off.")
+    if is_batched and (callable(config.imitate) or usercode.needs_consent(config.imitate)):
+        raise ConfigError(
+            f"A function plays one environment, and {env.name} is many. Record demonstrations."
+        )
+    if is_game and processes > 1:
+        raise ConfigError("torchrun cannot share a game. Run one process, and set workers.")
+    if config.num_envs % processes:
+        raise ConfigError(
+            f"num_envs is {config.num_envs}, which {processes} processes cannot share equally. "
+            f"Make it a multiple of {processes}."
+        )
+    needs_another = config.eval_every is not None or config.eval_env_kwargs
+    if is_batched and env.is_ready and needs_another and config.eval_env is None:
+        raise ConfigError(
+            "eval_every and eval_env_kwargs need environments of their own, and a ready vector "
+            "environment cannot be copied. Hand in a factory, or give another as eval_env."
+        )
+    if is_batched and config.num_envs == 1 and config.eval_every and config.eval_env is None:
+        raise ConfigError(
+            "eval_every would open a second simulator beside one that has a single copy, which may "
+            "be hardware. Give another as eval_env, or turn eval_every off."
+        )

@@ -1,0 +1,1 @@
+"""Stepping the environments to make a rollout."""

@@ -1,0 +1,1 @@
+"""What changes along a run: schedules, the step size, the horizon, habits and averaging."""

@@ -1,0 +1,1 @@
+"""Teaching a new agent to act as a function does, or as demonstrations show."""
