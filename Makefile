@@ -37,7 +37,7 @@ kernels: .venv/.core
 # network: run `make test` first, or name an environment that has the dev extra, as in BIN=/usr/bin.
 gpu:
 	@$(BIN)/python -c 'import sys, torch; sys.exit(not torch.cuda.is_available() and "PyTorch sees no GPU. Install a CUDA build of it.")'
-	PYTHONPATH=src $(BIN)/python -m pytest --quiet -k "real or a_gpu" tests/training/test_resident.py tests/engines/test_torch_engine.py
+	PYTHONPATH=src $(BIN)/python -m pytest --quiet -k "real or a_gpu" tests/training/test_on_device.py tests/engines/test_torch_engine.py
 	PYTHONPATH=src $(BIN)/python -m benchmarks.gpu
 
 # Trains, checkpoints, resumes and exports with every lower bound of pyproject.toml.

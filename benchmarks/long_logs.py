@@ -22,7 +22,7 @@ def peak_mb(millions: int) -> float:
         with Path(place, "episodes.csv").open("a") as file:  # padded, to spare the CPU
             for _ in range(millions):
                 file.write("2048,21.0,21,1\n" * 1_000_000)
-        state = storage.read_state(path := Path(place, "checkpoint.safetensors"), "checkpoint")
+        state, _ = storage.read_state(path := Path(place, "checkpoint.safetensors"), "checkpoint")
         state["logs"]["episodes"]["rows"] += millions * 1_000_000
         path.write_bytes(storage.encode_state("checkpoint", state))
         child = subprocess.Popen([sys.executable, "-m", "trueppo", "resume", place])

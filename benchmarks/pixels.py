@@ -21,7 +21,7 @@ from trueppo.envs.atari.env import AtariEnv
 from trueppo.envs.atari.screen import Screen
 from trueppo.ppo.algorithm import Algorithm
 from trueppo.system import machine
-from trueppo.training.collect.stepping import Collector
+from trueppo.training.collect.collector import EnvCollector
 
 ITERATIONS = {"atari": 2, "atari-fast": 4}
 TIMED = [
@@ -29,7 +29,7 @@ TIMED = [
     (AtariEnv, "_skip"),
     (Screen, "small"),
     (PixelActor, "act"),
-    (Collector, "collect"),
+    (EnvCollector, "collect"),
     (Algorithm, "learn"),
 ]
 

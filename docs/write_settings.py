@@ -7,7 +7,8 @@ import itertools
 from pathlib import Path
 
 from trueppo.config.coercion import choices
-from trueppo.config.settings import SETTINGS, Config, to_stored
+from trueppo.config.settings import SETTINGS, Config
+from trueppo.config.stored import to_stored
 
 INTRODUCTION = """# Settings
 

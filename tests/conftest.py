@@ -1,12 +1,8 @@
 import gc
+import logging
 import os
 
-# Tests run side by side, so each keeps to one core. `workers` and `threads` on auto then give the
-# same on every machine. A test of what auto does with more cores asks for `every_core`.
-os.environ["TRUEPPO_CORES"] = "1"
-os.environ.setdefault("OMP_NUM_THREADS", "1")
-os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-# Nor may idle threads spin for long, where a test asks for two.
+# Tests run side by side, so idle threads may not spin for long.
 os.environ.setdefault("GOMP_SPINCOUNT", "1000")
 # Ray then keeps to loopback. It reads this on import.
 os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
@@ -14,6 +10,8 @@ os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
 
 import hypothesis
 import pytest
+
+from trueppo.envs import timing
 
 hypothesis.settings.register_profile(
     "seeded",
@@ -32,6 +30,17 @@ def pytest_collection_finish():
     gc.freeze()
 
 
+@pytest.fixture(autouse=True, scope="session")
+def steps_cost_10_microseconds():
+    """No test may hang on a timing. Only the figure is fixed: the probe still plays its steps."""
+    measure = timing.median_step_s
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(timing, "median_step_s", lambda play: measure(play) * 0 + 10e-6)
+        yield
+
+
 @pytest.fixture
-def every_core(monkeypatch):
-    monkeypatch.delenv("TRUEPPO_CORES")
+def notes(caplog):
+    """All that has been said so far, as one text."""
+    caplog.set_level(logging.INFO, "trueppo")
+    return lambda: caplog.text

@@ -2,22 +2,26 @@
 
 import contextlib
 import csv
+import functools
 import sys
 
 import numpy as np
 import safetensors.numpy
 
 from trueppo.envs.build import build_envs
+from trueppo.envs.description import Specimen
 from trueppo.envs.settings import EnvSettings
 from trueppo.envs.source import resolve
+from trueppo.system.streams import episode_seed
 
 COMMAND = [sys.executable, "-m", "trueppo"]
 
 
 def vectorised(env, config):
-    return contextlib.closing(
-        build_envs(resolve(env), EnvSettings.of(config), np.random.SeedSequence(0))
-    )
+    seeds = functools.partial(episode_seed, np.random.SeedSequence(0))
+    workers = 0 if config.workers == "auto" else min(config.workers, config.num_envs)
+    specimen = Specimen(resolve(env), config)
+    return contextlib.closing(build_envs(specimen, EnvSettings.of(config), seeds, workers))
 
 
 def discrete(choices):

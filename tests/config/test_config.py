@@ -4,8 +4,9 @@ import pytest
 import tomli_w
 
 from trueppo import Config, Error
-from trueppo.config.files import preset_names, read_settings
-from trueppo.config.settings import to_stored
+from trueppo.config.files import preset_names
+from trueppo.config.stored import to_stored
+from trueppo.runs.folder import read_settings_file
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
@@ -13,7 +14,7 @@ def test_a_config_file_as_people_write_it(tmp_path, encoding):
     lines = ["# mine", "gae-lambda = 0.9", "", "steps = 10M", 'Gamma = "0.5"', "stop_at = 1e6"]
     lines += ["max_grad_norm = off", "normalize_obs = True", "hidden_sizes = 32,16"]
     (tmp_path / "mine.toml").write_bytes("\r\n".join(lines).encode(encoding))
-    assert Config().replace(**read_settings(tmp_path / "mine.toml")) == Config(
+    assert Config().replace(**read_settings_file(tmp_path / "mine.toml")) == Config(
         gae_lambda=0.9,
         steps=10_000_000,
         gamma=0.5,

@@ -9,7 +9,8 @@ from stable_baselines3 import PPO
 from stable_baselines3.common.env_util import make_vec_env
 
 import trueppo
-from trueppo.cli import commands, main
+from trueppo.cli import main
+from trueppo.cli.given import given_by
 from trueppo.cli.parser import parse
 
 # The values of six entries of DLR-RM/rl-baselines3-zoo, hyperparams/ppo.yml, in its own notation.
@@ -37,8 +38,9 @@ HalfCheetah-v4: {normalize: true, n_envs: 1, policy: MlpPolicy, n_timesteps: !!f
 def configured(tmp_path, text, *words):
     (path := tmp_path / "settings.yml").write_text(text)
     arguments = parse(["train", *words, "--config", str(path)])
-    _, settings = commands._recipe(arguments, arguments.env)
-    return trueppo.Config.from_preset(arguments.preset or "default", **settings)
+    _, given = given_by(arguments, arguments.env)
+    file, options = given.layers()
+    return trueppo.Config.from_preset(given.preset or "default", **file, **options)
 
 
 @pytest.mark.filterwarnings("ignore")

@@ -17,6 +17,7 @@ from trueppo.diagnosis.check import probe
 from trueppo.diagnosis.environment import random_play
 from trueppo.diagnosis.findings import ranked
 from trueppo.envs.source import resolve
+from trueppo.planning.given import Given
 
 
 @pytest.fixture(autouse=True)
@@ -28,9 +29,8 @@ def counted_not_timed(monkeypatch):
 
 def probed(env, **settings):
     """The probe in this process, which spares a start for each case."""
-    messages, source = [], resolve(env)
-    config = trueppo.Config.from_preset(source.preset, **settings)
-    probe(source, config, lambda *message: messages.append(message))
+    messages = []
+    probe(resolve(env), Given(options=settings), lambda *message: messages.append(message))
     return ranked(value for kind, value in messages if kind == "finding")
 
 

@@ -1,5 +1,4 @@
 import copy
-import dataclasses
 import os
 import shutil
 import subprocess
@@ -76,7 +75,7 @@ def test_the_compiled_engine_matches_autograd(
         rollout = copy.deepcopy(next(run).rollout)
     model, flat = learner.model, learner.model.network.flat
     engines = learner.engine, TorchEngine(model, 1, "fp32")
-    optimizers = learner.optimizer, Optimizer(model.network, learner.optimizer.spec)
+    optimizers = learner.optimizer, Optimizer(model.network, learner.optimizer.config)
     optimizers[1].load_state_dict(learner.optimizer.state_dict())
 
     for t in range(6):
@@ -100,7 +99,7 @@ def test_the_compiled_engine_matches_autograd(
         for engine, optimizer in zip(engines, optimizers, strict=True):
             flat.copy_(start)
             epoch = Epoch(half, order, bounds, 1, 1e-3 / optimizer.rates[half], 0.2, limit, 0.5)
-            rows, stopped = engine.update(rollout, epoch, learner.objective, optimizer)
+            rows, stopped = engine.update(rollout, epoch, learner.algorithm.objective, optimizer)
             # An optimiser of one half has no use for the other half's statistics.
             of_value = {"value_loss", "grad_norm"}
             names = {"value": of_value, "policy": rows[0].keys() - {"value_loss"}}.get(
@@ -163,7 +162,7 @@ def test_a_minibatch_of_several_chunks_on_two_threads_matches_autograd(critic):
 def test_auto_falls_back_and_asking_outright_says_why(options, cause, caplog):
     caplog.set_level("INFO")
     with Run(Anything, Config(**options)) as run:
-        assert dataclasses.astuple(run._trainer.learners[0].choice)[1:3] == ("torch", cause)
+        assert run.plan.paths()["engine"] == {"value": "torch", "reason": cause}
         next(run)
     assert caplog.text.count(f"slower for an MLP, because {cause}") == 1
     with pytest.raises(trueppo.Error, match=cause):

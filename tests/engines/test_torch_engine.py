@@ -52,9 +52,9 @@ def test_the_ratio_is_one_with_images_memory_and_masks(precision, tolerance):
 
 @pytest.mark.parametrize(("features", "expected"), [("avx2 avx512f", "fp32"), ("amx_bf16", "bf16")])
 def test_auto_precision_follows_the_cpus_features(features, expected, monkeypatch):
-    monkeypatch.setattr(machine, "_cpu_field", lambda name: features)
+    monkeypatch.setattr(machine, "cpu_features", features.split)
     with Run(Anything(IMAGE), SHORT.replace(device="cpu")) as run:
-        assert run._trainer.learners[0].choice.precision == expected
+        assert run._trainer.learners[0].compute.precision == expected
 
 
 class Noisy(nn.Module):
@@ -109,9 +109,9 @@ def test_an_epoch_on_a_device_never_reads_a_value_back():
         learner, rollout = run._trainer.learners[0], copy.deepcopy(next(run).rollout)
     learner.model.network.place(torch.device("meta"))
     engine = TorchEngine(learner.model, 1, "fp32")
-    optimizer = Optimizer(learner.model.network, learner.optimizer.spec)
+    optimizer = Optimizer(learner.model.network, learner.optimizer.config)
     epoch = Epoch("both", np.arange(-1, 23), np.array([0, 12, 24]), 4, 1, 0.2, 0.015)
-    queued = engine._queue(rollout, epoch, learner.objective, optimizer)
+    queued = engine._queue(rollout, epoch, learner.algorithm.objective, optimizer)
     assert [row["grad_norm"].is_meta for row in queued] == [True, True]
 
 

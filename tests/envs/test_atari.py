@@ -11,6 +11,7 @@ from trueppo import Config
 from trueppo.envs.atari import games
 from trueppo.envs.atari.env import AtariEnv
 from trueppo.envs.atari.screen import Screen
+from trueppo.envs.description import Specimen
 from trueppo.envs.source import resolve
 
 ATARI = Config.from_preset("atari", num_envs=1, workers=0)
@@ -124,4 +125,7 @@ def test_sticky_actions_make_seeds_differ():
 
 @pytest.mark.parametrize("name", ["Pong", "pong", "PongNoFrameskip-v4", "ALE/Pong-v5"])
 def test_any_usual_spelling_names_the_game(name):
-    assert (resolve(name).game, resolve(name).preset) == ("Pong", "atari")
+    assert (resolve(name).game, Specimen(resolve(name), Config()).description.preset) == (
+        "Pong",
+        "atari",
+    )

@@ -8,6 +8,7 @@ from tests.probes import Chain, Faulty
 from tests.support import assert_same_run
 from trueppo.cli import main
 from trueppo.experiments import plan
+from trueppo.planning.given import Given
 
 SHORT = {"steps": 64, "num_envs": 2, "rollout_steps": 16, "epochs": 1, "eval_episodes": 0}
 OPTIONS = [f"--{name}={value}" for name, value in SHORT.items()]
@@ -54,8 +55,10 @@ def test_a_failure_is_recorded_and_stops_no_other_trial(tmp_path):
 
 
 def test_a_grid_shares_its_seeds(tmp_path):
-    methods = plan.methods("m", {"seed": 101}, {"gae-lambda": [0.9, 1], "hidden_sizes": ["[8,8]"]})
-    trials = plan.plan(tmp_path, ["atari5", "qbert"], 2, methods, None, None)
+    methods = plan.methods(
+        "m", Given(options={"seed": 101}), {"gae-lambda": [0.9, 1], "hidden_sizes": ["[8,8]"]}
+    )
+    trials = plan.trials_of(tmp_path, ["atari5", "qbert"], 2, methods)
     assert len(trials) == 2 * 5 * 2
     assert {(trial.name[-1], trial.config.seed) for trial in trials} == {("1", 101), ("2", 102)}
     assert trials[0].name == "m,gae_lambda=0.9,hidden_sizes=8-8/BattleZone/1"

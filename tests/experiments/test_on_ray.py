@@ -8,6 +8,7 @@ from ray.cluster_utils import Cluster
 import trueppo
 from tests.support import assert_same_run
 from trueppo.experiments.study import Study
+from trueppo.planning.given import Given
 
 EVENTS = "events.out.tfevents.trueppo"
 SETTINGS = {"steps": 1920, "num_envs": 2, "rollout_steps": 16, "epochs": 1, "threads": 1}
@@ -44,7 +45,7 @@ def test_trials_outlive_their_node_and_end_as_local_ones(cluster, tmp_path):
         env = gym.make("CartPole-v1")
         return gym.wrappers.TransformObservation(env, linger, env.observation_space)
 
-    study, ids = Study([slow], 2, {"ppo": SETTINGS}, None, tmp_path / "ray", None), []
+    study, ids = Study([slow], 2, {"ppo": Given(options=SETTINGS)}, tmp_path / "ray"), []
     for _ in study.run(None, "auto"):
         states = [study.state(trial) for trial in study.trials]
         if not ids and all(state.global_step for state in states):

@@ -17,6 +17,7 @@ from tests.support import COMMAND, assert_same_run
 from trueppo import Config
 from trueppo.cli import main
 from trueppo.experiments import search_space, tuning, verdict
+from trueppo.planning.given import Given
 
 BANDIT = f"{Path(__file__).parents[2]}/benchmarks/tasks.py:NoisyBandit"
 TINY = {"num_envs": 2, "rollout_steps": 16, "steps": 320, "hidden_sizes": "4", "epochs": 1}
@@ -76,9 +77,7 @@ def test_a_search_runs_on_ray_and_its_winner_repeats_here(tmp_path):
 
 
 def test_about_half_of_equal_candidates_are_run_to_their_end(tmp_path):
-    search = tuning.prepare(
-        BANDIT, None, 200, {"env.colour": (0, 1.0)}, 1, tmp_path, None, None, {}
-    )
+    search = tuning.prepare(BANDIT, None, 200, {"env.colour": (0, 1.0)}, 1, tmp_path, Given())
     search.state |= {"candidates": {"0": {}}, "run_s": 1}
     # A lucky start, which must not set the bar for all that follow.
     scores = itertools.chain([3.0] * 8, np.random.default_rng(0).normal(size=200))

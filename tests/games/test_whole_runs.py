@@ -17,6 +17,7 @@ from tests.support import COMMAND, assert_same_run, rows, weights
 from trueppo.cli import main
 from trueppo.diagnosis.check import probe
 from trueppo.envs.source import resolve
+from trueppo.planning.given import Given
 from trueppo.runs.sinks.strength import rating
 from trueppo.training.games.pool import LATEST
 
@@ -204,7 +205,7 @@ class Stuck(toys.Turns):
 def test_check_finds_faults_of_turns_masks_and_rewards(game, code, monkeypatch):
     monkeypatch.setattr("trueppo.diagnosis.environment.games._MOST_STEPS", 200)
     heard = []
-    probe(resolve(game), trueppo.Config(), lambda *message: heard.append(message))
+    probe(resolve(game), Given(), lambda *message: heard.append(message))
     codes = [value.code for kind, value in heard if kind == "finding"]
     assert codes[:1] == ([code] if code else [])
 

@@ -71,4 +71,4 @@ def test_the_first_rollout_sets_the_background_and_a_trained_agent_keeps_it(tmp_
 
 def test_a_background_without_an_image_gets_a_note(caplog):
     trueppo.train(Cue, subtract_background=True, **SHORT)
-    assert "subtract_background does nothing here" in caplog.text
+    assert "subtract_background has no effect here" in caplog.text

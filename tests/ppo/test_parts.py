@@ -58,7 +58,7 @@ def test_a_part_that_restates_our_stage_gives_our_agent(part, engine, tmp_path):
 @pytest.mark.parametrize("critic", [{}, {"value_learning_rate": 3e-3}])
 def test_pytorchs_adam_as_a_part_follows_the_rates_and_the_schedule(engine, critic):
     settings = SHORT | critic | {"engine": engine, "adam_epsilon": 1e-8, "max_grad_norm": 0.01}
-    settings |= {"preset": "default-2026"}
+    settings |= {"preset": "classic"}
     theirs = trueppo.train(Anything, optimizer=torch.optim.Adam, **settings)
     np.testing.assert_allclose(
         weights(theirs), weights(trueppo.train(Anything, **settings)), atol=2e-5
@@ -197,7 +197,9 @@ def test_the_command_a_file_and_an_experiment_take_parts(tmp_path):
     whole = trueppo.train("CartPole-v1", out=tmp_path / "whole", **SHORT, **NAMED).path
     options = [f"--{name}={value}" for name, value in (SHORT | NAMED).items()]
     assert main(["train", "CartPole-v1", *options, f"--out={tmp_path}/command"]) == 0
-    assert main(["train", f"--config={whole}/config.toml", f"--out={tmp_path}/file"]) == 0
+    from_file = ["train", f"--config={whole}/config.toml", f"--out={tmp_path}/file"]
+    assert main(from_file) == 2  # it names code
+    assert main(from_file + [f"--{name}={value}" for name, value in NAMED.items()]) == 0
     objects = NAMED | {"shape_rewards": Jitter(), "extra_loss": Head}
     (trial,) = trueppo.experiment(
         "CartPole-v1", trials=1, out=tmp_path / "study", **SHORT, **objects

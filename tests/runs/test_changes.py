@@ -13,7 +13,8 @@ from hypothesis import strategies as st
 
 import trueppo
 from trueppo.cli import main
-from trueppo.config.settings import SETTINGS, to_stored
+from trueppo.config.settings import SETTINGS
+from trueppo.config.stored import to_stored
 from trueppo.runs import folder
 
 SHORT = {"seed": 1, "num_envs": 2, "rollout_steps": 32, "steps": 192, "eval_episodes": 0}

@@ -71,7 +71,7 @@ def test_a_long_log_resumes_in_little_memory(tmp_path):
     trueppo.train("CartPole-v1", out=tmp_path, stop_at=64, **SHORT)
     with (tmp_path / "episodes.csv").open("a") as file:
         file.write("64,1.0,1,1\n" * 2_000_000)  # 22 MB, and over 100 MB as lines
-    state = storage.read_state(checkpoint := tmp_path / "checkpoint.safetensors", "checkpoint")
+    state, _ = storage.read_state(checkpoint := tmp_path / "checkpoint.safetensors", "checkpoint")
     state["logs"]["episodes"]["rows"] += 2_000_000
     checkpoint.write_bytes(storage.encode_state("checkpoint", state))
     tracemalloc.start()

@@ -18,7 +18,7 @@ def test_the_run_folder(tmp_path):
         {"global_step": step, "score": "7.0", "length": "3", "terminated": "1"} for step in "36"
     ]
     info = json.loads((tmp_path / "info.json").read_text())
-    expected = {"format_version": 1, "status": "done", "eval_mean_reward": 7, "engine": "compiled"}
+    expected = {"format_version": 2, "status": "done", "eval_mean_reward": 7, "engine": "compiled"}
     assert info.items() >= expected.items()
     assert 0 < info["training_time_h"] <= info["total_time_h"]
 

@@ -21,7 +21,7 @@ from trueppo.system import machine
 
 SHORT = {"num_envs": 2, "rollout_steps": 16, "steps": 192, "epochs": 1, "num_minibatches": 2}
 SHORT |= {"seed": 1, "eval_episodes": 0, "threads": 1, "workers": 0}
-FIXTURES = Path(__file__).parent / "format-1"
+FIXTURES = Path(__file__).parent / "stored/early"
 
 
 def info(path):
@@ -232,7 +232,7 @@ def test_files_of_format_1_open_and_resume(tmp_path):
 
 @pytest.mark.parametrize("name", ["torch", "lstm", "atari"])
 def test_other_kinds_of_run_of_format_1_resume(name, tmp_path):
-    path = Path(shutil.copytree(FIXTURES.with_name(f"format-1-{name}"), tmp_path / "run"))
+    path = Path(shutil.copytree(FIXTURES.with_name(f"early-{name}"), tmp_path / "run"))
     before = rows(path / "progress.csv")
     assert len(trueppo.evaluate(path, episodes=1).returns) == 1
     assert trueppo.resume(path).status == "done"

@@ -79,7 +79,7 @@ def flipped(data):
         (flipped, "damaged"),
         (lambda data: b"PK\x03\x04 a zip file", "not a trueppo agent"),
         (lambda data: safetensors.numpy.save({"w": np.ones(1)}), "not a trueppo agent"),
-        (lambda data: data.replace(b'"format_version":"1"', b'"format_version":"2"'), "Upgrade"),
+        (lambda data: data.replace(b'"format_version":"2"', b'"format_version":"3"'), "Upgrade"),
         (lambda data: storage.encode_state("agent", {"env": "x"}), "not a whole agent"),
     ],
 )

@@ -80,10 +80,6 @@ class Slow(CartPoleEnv):
         return os.getpid()
 
 
-class Costly(Slow):
-    pause_s = 0.001
-
-
 def in_workers(**settings):
     config = trueppo.Config.from_preset("default", num_envs=2, workers=2, rollout_steps=32)
     return trueppo.Run(Slow, config.replace(eval_episodes=0, **settings))
@@ -122,14 +118,13 @@ def test_workers_are_started_where_they_save_time(step_s, between, steps, worker
     assert best_count(step_s, 8, 6, between, steps) == workers
 
 
-def test_auto_measures_a_named_environment_and_leaves_an_object_in_the_script(every_core):
-    if machine.cores() < 2:
-        pytest.skip("needs two cores")
-    config = trueppo.Config.from_preset("default", num_envs=2, eval_episodes=0)
-    gym.register("Costly-v0", Costly)
-    name, hardware = f"{__name__}:Costly", config.replace(replay_on_resume=False)
+def test_auto_measures_a_named_environment_and_leaves_an_object_in_the_script(monkeypatch):
+    monkeypatch.setattr(machine, "cores", lambda: 2)
+    config = trueppo.Config.from_preset("default", num_envs=2, steps=10**7, eval_episodes=0)
+    gym.register("Slow-v0", Slow)
+    name, hardware = f"{__name__}:Slow", config.replace(replay_on_resume=False)
     counts = []
-    for arguments in ((name, config), (Costly, config), ("Costly-v0", config), (name, hardware)):
+    for arguments in ((name, config), (Slow, config), ("Slow-v0", config), (name, hardware)):
         with trueppo.Run(*arguments) as run:
             counts.append(run._trainer.collector.envs.workers)
     assert counts == [2, 0, 0, 0]

@@ -90,7 +90,7 @@ def test_steering_slows_the_policy_alone_until_its_kl_is_the_goal(engine):
         [1e-3, 1e-3 / 1.1, 1e-3 / 1.21]
     )
     assert 3e-5 < np.median([row["approx_kl"] for row in log[30:]]) < 3e-4 < log[0]["approx_kl"]
-    assert run._trainer.learners[0].optimizer.paces["value"] == 1
+    assert run._trainer.learners[0].optimizer.step_scales["value"] == 1
 
 
 @pytest.mark.parametrize(("actions", "std"), [(1, 0.85), (4, 0.425), (17, 0.3)])
@@ -136,9 +136,9 @@ def test_the_reward_scale_forgets_the_first_policys_returns(window):
     assert run.agent._model.reward_normalizer.scale**2 == pytest.approx(weight)
 
 
-def test_an_agent_of_the_old_recipe_goes_on_under_the_new_one():
+def test_an_agent_of_another_recipe_goes_on_under_this_one():
     env = Anything(SEEN, gym.spaces.Box(0, 500, (2,), np.int64))
-    old = trueppo.train(env, preset="default-2026", **SHORT).agent
+    old = trueppo.train(env, preset="classic", **SHORT).agent
     with Run(env, init_from=old) as run:
         assert (run.config.optimizer, run.config.hidden_sizes) == ("muon", (64, 64))
         obs = np.float32([[1, 2, 3], [4, 0, 1]])
@@ -233,8 +233,10 @@ def test_discrete_actions_keep_their_horizon():
 
 
 def test_a_gamma_that_is_given_holds():
-    assert Config.from_preset("default").longest_horizon == 300
-    assert Config.from_preset("default", gamma=0.99).longest_horizon is None
+    config = Config.from_preset("default", **LONG, gamma=0.99, env_kwargs={"length": 400})
+    with Run(Lasts, config) as run:
+        *_, last = run
+    assert_estimated_with(last.rollout, gamma=0.99, gae_lambda=0.8)
 
 
 def test_the_horizon_never_shrinks():

@@ -47,7 +47,7 @@ def test_it_leaves_alone_a_policy_that_has_something_to_lose(start, monkeypatch)
     if start == "inherited":
         settings["init_from"] = trueppo.train(Chain, **settings).agent
     if start == "imitated":
-        monkeypatch.setattr("trueppo.training.imitation._UPDATES", 8)
+        monkeypatch.setattr("trueppo.training.imitation.student._UPDATES", 8)
         settings |= {"imitate": lambda obs: 1, "imitation_steps": 64}
     with_it, without = (trueppo.train(env, **settings | {"habit_std": std}) for std in (3, 0))
     np.testing.assert_array_equal(weights(with_it), weights(without))

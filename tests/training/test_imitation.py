@@ -20,7 +20,7 @@ SMALL = {"seed": 1, "hidden_sizes": (32, 32), "eval_episodes": 0, "preset": "def
 
 @pytest.fixture(autouse=True)
 def briefly(monkeypatch):
-    monkeypatch.setattr("trueppo.training.imitation._UPDATES", 300)
+    monkeypatch.setattr("trueppo.training.imitation.student._UPDATES", 300)
 
 
 def lean(obs):
@@ -107,7 +107,7 @@ def test_it_imitates_a_dataset_that_minari_wrote(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("settings", [{}, {"frame_stack": 2}, {"memory": "gru"}])
 def test_it_imitates_an_npz(tmp_path, settings, monkeypatch):
-    monkeypatch.setattr("trueppo.training.imitation._SEQUENCE", 4)
+    monkeypatch.setattr("trueppo.training.imitation.student._SEQUENCE", 4)
     seen, taken = zip(*episodes(gym.make("CartPole-v1"), lean, 4), strict=True)
     obs, dones = np.concatenate([part[:-1] for part in seen]), np.arange(2000) % 500 == 499
     np.savez(tmp_path / "rule.npz", Obs=obs, actions=np.concatenate(taken)[:, None], dones=dones)

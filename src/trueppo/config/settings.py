@@ -6,7 +6,7 @@ import functools
 import re
 from collections.abc import Callable, Mapping
 from types import NoneType
-from typing import Any, ClassVar, Literal, Self, get_args
+from typing import Any, Literal, Self, get_args
 
 from trueppo.config.coercion import coerce
 from trueppo.config.files import preset_name, preset_settings
@@ -42,15 +42,28 @@ _run, _machine, _env, _atari, _game, _rollout, _update, _course, _part, _network
 )
 
 
+class _Provenance:
+    """These lie in slots, so that `vars(config)` has the settings alone."""
+
+    __slots__ = ("preset", "sources")
+    preset: str | None
+    sources: Mapping[str, Source]  # of each value that is no default
+
+    def _remember(self, preset: str | None, sources: Mapping[str, Source]) -> None:
+        object.__setattr__(self, "preset", preset)
+        object.__setattr__(self, "sources", sources)
+
+    def __setstate__(self, state: tuple[dict[str, Any], dict[str, Any]]) -> None:
+        vars(self).update(state[0])
+        self._remember(**state[1])
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Config:
+class Config(_Provenance):
     """Every setting of a run. Start from a recipe with `Config.from_preset`.
 
     It remembers its `preset` and each value's source, so that the plan can tell what you gave.
     """
-
-    preset: ClassVar[str | None] = None
-    sources: ClassVar[Mapping[str, Source]] = {}  # but for the defaults
 
     steps: int = _run(1_000_000, "Environment steps; the length of every schedule.", least=1)
     stop_at: int | None = _run(None, "Pause at the first iteration's end at or past this.", least=1)
@@ -277,8 +290,8 @@ class Config:
             raise no_such_setting(name)
         config = super().__new__(cls)
         # Nobody types most of the settings. Such a table is a copy of another run's.
-        source = "option" if len(settings) < len(SETTINGS) / 2 else "file"
-        vars(config)["sources"] = dict.fromkeys(settings, source)
+        source: Source = "option" if len(settings) < len(SETTINGS) / 2 else "file"
+        config._remember(None, dict.fromkeys(settings, source))
         return config
 
     def __post_init__(self) -> None:
@@ -294,7 +307,7 @@ class Config:
     def under(cls, preset: str) -> "Config":
         """The defaults, on which the values of this preset are still to be laid."""
         config = cls()
-        vars(config)["preset"] = preset_name(preset)
+        config._remember(preset_name(preset), {})
         return config
 
     def replace(self, /, **settings: Any) -> "Config":
@@ -309,7 +322,7 @@ class Config:
             values = displaced_by(values, source) | values
             vars(config).update(values)
             sources |= dict.fromkeys(values, source)
-        vars(config)["sources"] = sources
+        config._remember(self.preset, sources)
         config._check_together()
         return config
 

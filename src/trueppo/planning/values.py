@@ -9,6 +9,7 @@ from trueppo.config import Config
 from trueppo.config.files import preset_settings
 from trueppo.config.settings import NETWORK_PARTS, OF_THE_WEIGHTS, PARTS, SETTINGS, group_of
 from trueppo.envs.description import ALONE, Description
+from trueppo.envs.spaces import tree
 from trueppo.errors import ConfigError
 from trueppo.planning.given import AN_AGENT, Given
 from trueppo.system import usercode
@@ -34,7 +35,7 @@ def settle(env: Description, given: Given, processes: int = 1) -> Config:
     config = base.overlaid(
         ("preset", of_preset),
         ("environment", not_atari | _of_simulator(env, given, base, of_preset, processes)),
-        ("init_from", _inherited(given, file | options)),
+        ("init_from", _inherited(env, given, file | options)),
         ("file", file),
         ("change" if given.earlier and given.earlier.is_running else "option", options),
         ("environment", size),
@@ -66,11 +67,15 @@ def _of_simulator(
     return values
 
 
-def _inherited(given: Given, users: Mapping[str, Any]) -> dict[str, Any]:
+def _inherited(env: Description, given: Given, users: Mapping[str, Any]) -> dict[str, Any]:
     """What gives the starting agent's weights their meaning."""
     if (start := given.start) is None:
         return {}
     inherited = {name: getattr(start.config, name) for name in OF_THE_WEIGHTS}
+    # The statistics of vectors can be converted. So a preset that is free of units stays so.
+    leaves = (leaf for observed, _ in env.spaces.values() for _, leaf in tree.leaves(observed))
+    if not start.config.unit_free and all(len(leaf.shape or ()) < 2 for leaf in leaves):
+        del inherited["unit_free"]
     for name in set(NETWORK_PARTS) - users.keys():
         if start.name != AN_AGENT and inherited[name] not in PARTS[name]:
             raise ConfigError(

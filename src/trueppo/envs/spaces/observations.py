@@ -210,7 +210,10 @@ class ObservationLayout:
         names = {tree.dotted(path[: i + 1], "") for path, _ in leaves for i in range(len(path))}
         for key in (*settings.ignore_keys, *settings.critic_only_keys):
             if key not in names:
-                raise ConfigError(f"The observation has no key {key!r}. {suggest(key, names)}")
+                setting = "ignore_keys" if key in settings.ignore_keys else "critic_only_keys"
+                raise ConfigError(
+                    f"In {setting}: the observation has no key {key!r}. {suggest(key, names)}"
+                )
 
         def among(path: tree.Path, keys: tuple[str, ...]) -> bool:
             return any(f"{tree.dotted(path, '')}.".startswith(f"{key}.") for key in keys)

@@ -11,7 +11,7 @@ from torch import nn
 import trueppo
 from tests.stand_in import DEVICE, stand_in_gpu
 from trueppo import Config, Run
-from trueppo.training.collect.stepping import Collector
+from trueppo.training.collect import stepping
 
 SHORT = {"rollout_steps": 8, "steps": 3 * 8 * 64, "epochs": 2, "seed": 1, "eval_episodes": 0}
 SHORT |= {"hidden_sizes": (16, 16), "critic_only_keys": ("critic",), "num_envs": 64}
@@ -78,8 +78,8 @@ class Recurrent(nn.Module):
 RECIPES = {
     "default": ("default", {}),
     "robotics": ("robotics", {}),
-    "each step": ("default-2026", {"recompute_advantages": True, "value_target": "rewards_to_go"}),
-    "memory": ("default-2026", {"memory": "gru", "sequence_length": 4}),
+    "each step": ("classic", {"recompute_advantages": True, "value_target": "rewards_to_go"}),
+    "memory": ("classic", {"memory": "gru", "sequence_length": 4}),
     "a part": ("default", {"shape_rewards": lambda rollout: np.tanh(rollout.raw_rewards)}),
 }
 
@@ -116,7 +116,7 @@ def test_it_learns_on_its_device_what_it_learns_on_the_host(gpu, recipe, caplog)
 def test_nothing_waits_for_the_device_inside_a_rollout(gpu, recipe, monkeypatch):
     preset, settings = RECIPES[recipe]
     config = Config.from_preset(preset, rollout_info_keys=("fuel",), **SHORT, **settings)
-    simulator, collect, steps = Drift(), Collector.collect, []
+    simulator, play, steps = Drift(), stepping.play, []
     waits, step = [] if gpu is None else gpu.waits, simulator.step
 
     def watched_step(actions):
@@ -128,10 +128,10 @@ def test_nothing_waits_for_the_device_inside_a_rollout(gpu, recipe, monkeypatch)
         steps.append(None)
         return step(actions)
 
-    def watched_collect(collector):
+    def watched_play(*arguments):
         waits.clear(), steps.clear()
         try:
-            result = collect(collector)
+            result = play(*arguments)
         finally:
             if gpu is None:
                 torch.cuda.set_sync_debug_mode("default")
@@ -139,7 +139,7 @@ def test_nothing_waits_for_the_device_inside_a_rollout(gpu, recipe, monkeypatch)
         return result
 
     monkeypatch.setattr(simulator, "step", watched_step)
-    monkeypatch.setattr(Collector, "collect", watched_collect)
+    monkeypatch.setattr(stepping, "play", watched_play)
     with Run(simulator, config.replace(live_diagnosis=False)) as run:
         for iteration in run:  # nor does the update fetch any array of the rollout's size
             assert all(size < 8 * 64 for name, size in waits if name != "upload")

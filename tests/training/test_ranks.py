@@ -12,6 +12,7 @@ import pytest
 import safetensors.numpy
 
 import trueppo
+from tests.planning.features import FEATURES
 from tests.support import assert_same_run, rows
 
 COMMON = {"seed": 1, "device": "cpu", "engine": "torch", "eval_episodes": 0, "num_envs": 4}
@@ -23,7 +24,7 @@ ALIKE = {
     "steered": SHORT
     | {"env": "Pendulum-v1", "kl_steering": "each_minibatch", "kl_goal": 1e-3}
     | {"normalize_advantages": "batch", "max_episode_steps": 20},
-    "memory": SHORT | {"memory": "lstm", "sequence_length": 5},
+    "lstm": SHORT | {"memory": "lstm", "sequence_length": 5},
     "habits": SHORT | {"env": "FrozenLake8x8-v1", "habit_std": 3, "steps": 1280},
 }
 LEARNS = COMMON | {"steps": 30_000, "num_envs": 16, "rollout_steps": 64, "epochs": 4}
@@ -36,10 +37,15 @@ def torchrun(folder, recipes):
         port = spare.getsockname()[1]
     launch = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", "2"]
     launch += ["--master-addr", "127.0.0.1", "--master-port", str(port)]
-    script = [str(Path(__file__).with_name("team_member.py")), str(folder), json.dumps(recipes)]
+    script = ["-m", "tests.training.one_rank", str(folder), json.dumps(recipes)]
     loopback = os.environ | ({"GLOO_SOCKET_IFNAME": "lo"} if sys.platform == "linux" else {})
     return subprocess.run(
-        launch + script, capture_output=True, text=True, env=loopback, timeout=240
+        launch + script,
+        capture_output=True,
+        text=True,
+        env=loopback,
+        cwd=Path(__file__).parents[2],
+        timeout=240,
     )
 
 
@@ -48,8 +54,14 @@ def test_two_processes_match_one_learn_and_resume_exactly_after_a_kill(tmp_path)
     assert first.returncode != 0
     assert "Process 0 of 2 stops, because another has died" in first.stderr
     assert json.loads((tmp_path / "killed/info.json").read_text())["global_step"] == 24_576
-    second = torchrun(tmp_path, {"killed": {}})
-    assert second.returncode == 0 and "not exact" not in second.stderr, second.stderr
+    second = torchrun(tmp_path, {"killed": {}} | {name: {"is_tried": True} for name in FEATURES})
+    assert second.returncode == 0, second.stderr
+    assert second.stderr.count("not exact") == 1  # the batched simulator's
+    refused = {file.stem for file in tmp_path.glob("*.refused")}
+    assert refused == {"game", "pool", "central_critic", "one_env", "compiled"}
+    for name in FEATURES.keys() - refused:
+        assert trueppo.load(tmp_path / name, encoder=FEATURES[name].get("encoder")).config.seed == 1
+        assert json.loads((tmp_path / name / "info.json").read_text())["status"] == "done"
     assert_same_run(tmp_path / "whole", tmp_path / "killed")
     info = json.loads((tmp_path / "whole/info.json").read_text())
     assert info["processes"] == 2 and info["eval_mean_reward"] > 300

@@ -7,11 +7,27 @@ import sys
 from pathlib import Path
 
 import trueppo
+from tests.planning.features import ENV, together
+from trueppo.errors import ConfigError
 from trueppo.system import machine
+
+
+def tried(feature, path):
+    """One of the table's features, paused and resumed. A refusal is written down."""
+    try:
+        trueppo.train(ENV, out=path, stop_at=1, **together(feature))
+    except ConfigError as error:
+        path.with_suffix(".refused").write_text(str(error))
+    else:
+        trueppo.resume(path)
+
 
 machine.tune_process()  # as the command does
 folder, recipes = Path(sys.argv[1]), json.loads(sys.argv[2])
 for name, settings in recipes.items():
+    if settings.get("is_tried"):
+        tried(name, folder / name)
+        continue
     env, dies_at = settings.pop("env", "CartPole-v1"), settings.pop("dies_at", None)
     if not settings:
         trueppo.resume(folder / name)

@@ -1,0 +1,102 @@
+"""Every pair of features trains, resumes, evaluates and exports, or is refused before a step."""
+
+import functools
+import itertools
+import random
+import typing
+from collections.abc import Mapping
+
+import numpy as np
+import onnxruntime
+import pytest
+
+import trueppo
+from tests.planning import toys
+from tests.planning.features import ELSEWHERE, ENV, FEATURES, together
+from tests.support import assert_same_run
+from trueppo.engines.features import Feature
+from trueppo.envs.spaces import tree
+
+PAIRS = [pair for pair in itertools.combinations(FEATURES, 2) if together(*pair)]
+REFUSED = {
+    *(("compiled", name) for name in ("measured_images", "images", "beta", "squashed")),
+    *(("compiled", name) for name in ("direct_std", "memory", "own_encoder", "low_precision")),
+    *(("compiled", name) for name in ("own_loss", "exact_kl")),
+    *(("shared_encoder", name) for name in ("central_critic", "privileged", "two_optimizers")),
+    ("beta", "exact_kl"),
+    ("batched", "time_limit"),
+}
+REFUSED = set(map(frozenset, REFUSED))
+GROUPS = 18
+
+
+@functools.cache
+def groups():
+    """Sets of features that hold every pair between them. Workers and exports take seconds."""
+    chance, left = random.Random(1), {frozenset(pair) for pair in PAIRS} - REFUSED
+    allowed, chosen = set(left), []
+
+    def grown():
+        group = sorted(chance.choice(sorted(left, key=sorted)))
+        for name in chance.sample(list(FEATURES), len(FEATURES)):
+            if all(frozenset((name, other)) in allowed for other in group):
+                group.append(name)
+        return group, set(map(frozenset, itertools.combinations(group, 2)))
+
+    while left:
+        group, pairs = max((grown() for _ in range(60)), key=lambda tried: len(tried[1] & left))
+        chosen.append(group)
+        left -= pairs
+    return chosen
+
+
+def trains_resumes_and_evaluates(names, path):
+    settings = together(*names)
+    whole = trueppo.train(ENV, out=path / "whole", **settings)
+    paused = trueppo.train(ENV, out=path / "paused", stop_at=1, **settings | {"workers": 0})
+    assert paused.status == "paused"
+    resumed = trueppo.resume(paused.path)
+    assert (resumed.status, resumed.global_step) == ("done", whole.global_step)
+    if "batched" not in names:  # whose episodes start afresh
+        assert_same_run(whole.path, resumed.path)
+
+    agent = trueppo.load(whole.path, encoder=settings.get("encoder"))
+    again = trueppo.evaluate(agent, ENV, episodes=2, seed=1)
+    assert again.returns == whole.evaluation.returns and len(again.returns) == 2
+    return agent["left"] if isinstance(agent, Mapping) else agent
+
+
+@pytest.mark.parametrize("pair", [p for p in PAIRS if "workers" not in p], ids="+".join)
+def test_a_pair_works_or_is_refused_before_its_first_step(pair, tmp_path):
+    if frozenset(pair) not in REFUSED:
+        trains_resumes_and_evaluates(pair, tmp_path)
+        return
+    with pytest.raises(trueppo.Error):
+        trueppo.train(ENV, out=tmp_path / "run", **together(*pair))
+    assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize("number", range(GROUPS))
+def test_many_features_work_at_once_and_export(number, tmp_path):
+    assert len(groups()) == GROUPS
+    names = groups()[number]
+    agent, settings = trains_resumes_and_evaluates(names, tmp_path), together(*names)
+    agent.export_onnx(tmp_path / "agent.onnx")
+    session = onnxruntime.InferenceSession(tmp_path / "agent.onnx")
+
+    obs, info = toys.make(**settings.get("env_kwargs", {}) | {"kind": "single"}).reset(seed=0)
+    given = {"obs": obs, **(obs if isinstance(obs, dict) else {}), **info}
+    inputs = {
+        port.name: np.zeros((1, port.shape[1]), np.float32)
+        if port.name == "state"
+        else np.asarray(given[port.name])[None]
+        for port in session.get_inputs()
+    }
+    action = agent.act(obs, deterministic=True, mask=info.get("action_mask"))
+    leaves = [tree.pick(action, path) for path, _ in tree.leaves(agent.action_space)]
+    for ours, theirs in zip(leaves, session.run(None, inputs), strict=False):
+        np.testing.assert_allclose(theirs[0], ours, atol=1e-4)
+
+
+def test_every_feature_that_a_path_knows_is_in_the_table():
+    assert set(typing.get_args(Feature)) <= {*FEATURES, *ELSEWHERE}

@@ -1,0 +1,90 @@
+"""One small task in every kind of environment, and small parts, for tests that mix features."""
+
+import gymnasium as gym
+import numpy as np
+import torch
+from gymnasium import spaces
+from pettingzoo import ParallelEnv
+
+from tests.probes import Anything
+
+VECTOR = spaces.Box(-3, 9, (3,))
+OBSERVATIONS = {
+    "vector": VECTOR,
+    "nested": spaces.Dict(policy=VECTOR, critic=spaces.Box(0, 1, (2,)), day=spaces.Discrete(3)),
+    "grid": spaces.Box(0, 5, (7, 7, 2), np.uint8),
+    "camera": spaces.Box(0, 255, (36, 36, 1), np.uint8),
+}
+ACTIONS = {
+    "choice": spaces.Discrete(4),
+    "numbers": spaces.Box(-2, 5, (2,)),
+    "mixed": spaces.Tuple([spaces.Discrete(4), spaces.Box(0, 500, (1,), np.int64)]),
+}
+
+
+class Pair(ParallelEnv):
+    """Two players, each in a task of its own. The game ends with the first of those."""
+
+    def __init__(self, make):
+        self.possible_agents = ["left", "right"]
+        self.tasks = {player: make() for player in self.possible_agents}
+
+    def observation_space(self, player):
+        return self.tasks[player].observation_space
+
+    def action_space(self, player):
+        return self.tasks[player].action_space
+
+    def reset(self, seed=None, options=None):
+        self.agents = list(self.possible_agents)
+        firsts = [task.reset(seed=seed + n) for n, task in enumerate(self.tasks.values())]
+        return [dict(zip(self.agents, column, strict=True)) for column in zip(*firsts, strict=True)]
+
+    def step(self, actions):
+        steps = [self.tasks[player].step(actions[player]) for player in self.agents]
+        obs, rewards, dead, cut, infos = (
+            dict(zip(self.agents, column, strict=True)) for column in zip(*steps, strict=True)
+        )
+        if any(dead.values()) or any(cut.values()):
+            cut, self.agents = {player: not dead[player] for player in dead}, []
+        return obs, rewards, dead, cut, infos
+
+
+def make(kind="single", seen="vector", done="choice", masked=False):
+    def one():
+        options = 4 if masked and done != "numbers" else 0
+        return Anything(OBSERVATIONS[seen], ACTIONS[done], options)
+
+    if kind == "batched":
+        return gym.vector.SyncVectorEnv([one] * 2)
+    return Pair(one) if kind == "game" else one()
+
+
+def bonus(rollout):
+    return rollout.raw_rewards + rollout.starts
+
+
+def rewards_alone(rollout):
+    return rollout.rewards, rollout.rewards
+
+
+def plain_gradient(minibatch, outputs):
+    return -(outputs.logp * minibatch.advantages).mean()
+
+
+def small_values(minibatch, outputs):
+    return outputs.values.square().mean()
+
+
+class Flat(torch.nn.Module):
+    def __init__(self, space):
+        super().__init__()
+        self.linear = torch.nn.Linear(spaces.flatdim(space), 6)
+
+    def forward(self, obs):
+        leaves = obs.values() if isinstance(obs, dict) else [obs]
+        return self.linear(torch.cat([leaf.flatten(1) for leaf in leaves], 1)).tanh()
+
+
+def teacher(obs):
+    return 0
