@@ -1,11 +1,12 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --no-compile --constraint constraints.txt
+PYTEST := $(BIN)/pytest --quiet --numprocesses auto --maxprocesses 8 --dist worksteal
 
 # Packages are compiled as they are first imported, so the result must be kept.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint pytest kernels oldest gpu
+.PHONY: demo test quick lint pytest kernels oldest gpu
 
 # OPTIONS are added to the training command, as in `make demo OPTIONS=--seed=2`.
 demo: .venv/.core
@@ -16,6 +17,14 @@ demo: .venv/.core
 
 test: lint pytest
 
+# The linters, and the tests that start no other process and learn no task.
+QUICK := tests/config tests/maths tests/system tests/networks tests/engines tests/envs/test_batched.py \
+	tests/diagnosis/test_rules.py tests/games/test_by_hand.py tests/planning/test_effects.py \
+	tests/runs/test_logs.py tests/runs/test_identity.py \
+	$(addprefix tests/training/test_,agent.py evaluation.py mistakes.py trainer.py)
+quick: lint
+	$(PYTEST) $(QUICK)
+
 lint: .venv/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -23,7 +32,7 @@ lint: .venv/.dev
 	$(BIN)/mypy
 
 pytest: .venv/.dev
-	$(BIN)/pytest --quiet --numprocesses auto --maxprocesses 8 --dist worksteal
+	$(PYTEST)
 
 # Compiles the commonest kernels while `make --jobs 2 kernels .venv/.dev` installs the rest. Each
 # process of the tests would else compile them for itself.

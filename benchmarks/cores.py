@@ -15,7 +15,6 @@ import time
 from pathlib import Path
 
 HERE, TURN_S = Path(__file__).parent, 1.0
-RELEASE = HERE.parent / "build/release-6a7e0ce"  # which `against_release.py` installs
 PEERS = os.environ.get("PEERS_PYTHON", sys.executable)  # one that has rltools and rsl-rl-lib
 SCALING = ("HalfCheetah-v4", "Pendulum-v1", f"{HERE.parent}/examples/inventory.py:Inventory")
 BATCHED = {"rollout_steps": 32, "epochs": 4, "num_minibatches": 4}
@@ -68,7 +67,7 @@ def spread(values: list[float], digits: int | None = None) -> dict[str, float]:
 
 
 def keep(name: str, rates: dict[str, list[float]], *pairs: tuple[str, str], **more) -> None:
-    from benchmarks import results  # which the release's side could not import
+    from benchmarks import results
 
     figures = {side: spread(values) for side, values in rates.items()}
     for first, second in pairs:
@@ -94,7 +93,7 @@ def scaling(rounds: int) -> None:
 
 
 def computed(steps: float, update: float, serial: float, cores: int) -> float:
-    """Amdahl's law for `default-2026`: eight environments, and two jobs in a minibatch."""
+    """Amdahl's law for preset `classic`: eight environments, and two jobs in a minibatch."""
     return round(1 / (steps / min(cores, 8) + update / min(cores, 2) + serial), 1)
 
 
@@ -113,7 +112,6 @@ def batched(rounds: int) -> None:
         groups = {
             "ours": [ours(stack, two_cores(), "batched")],
             "limit": [ours(stack, two_cores(), "limit", OPENBLAS_CORETYPE="")],
-            "release": [ours(stack, two_cores(), "batched", PYTHONPATH=str(RELEASE))],
             "rsl_rl": [peer(stack, two_cores(), "rsl_rl")],
         }
         pairs = [("ours", other) for other in list(groups)[1:]]
@@ -122,19 +120,16 @@ def batched(rounds: int) -> None:
 
 def first_use(rounds: int) -> None:
     """Milliseconds of a whole short command, with no compiled kernel and then with them all."""
-    times = {f"{side}, {state}": [] for side in ("ours", "release") for state in ("first", "warm")}
+    times = {"first": [], "warm": []}
     command = [sys.executable, "-m", "trueppo", "train", "CartPole-v1", "--steps=2048", "--seed=1"]
     for _ in range(rounds):
-        for side, path in (("ours", ""), ("release", str(RELEASE))):
-            with tempfile.TemporaryDirectory() as place:
-                variables = os.environ | {"NUMBA_CACHE_DIR": place, "PYTHONPATH": path}
-                for state in ("first", "warm"):
-                    started = time.perf_counter()
-                    subprocess.run(
-                        command, cwd=place, env=variables, check=True, capture_output=True
-                    )
-                    times[f"{side}, {state}"].append(1000 * (time.perf_counter() - started))
-    keep("first-use", times, *((f"ours, {s}", f"release, {s}") for s in ("first", "warm")))
+        with tempfile.TemporaryDirectory() as place:
+            variables = os.environ | {"NUMBA_CACHE_DIR": place}
+            for state in times:
+                started = time.perf_counter()
+                subprocess.run(command, cwd=place, env=variables, check=True, capture_output=True)
+                times[state].append(1000 * (time.perf_counter() - started))
+    keep("first-use", times, ("first", "warm"))
 
 
 PARTS = {"scaling": scaling, "rltools": rltools, "batched": batched, "first-use": first_use}
@@ -189,7 +184,7 @@ def _shares(run) -> list[float]:
 
 
 def _serve(task: str) -> None:
-    """Our side, as the command would run it, with a run folder. It also runs on the release."""
+    """Our side, as the command would run it, with a run folder."""
     if task == "limit":
         print("ready", flush=True)
         for _ in sys.stdin:
@@ -200,13 +195,13 @@ def _serve(task: str) -> None:
     main(["presets"])  # which tunes the process
     import trueppo
 
-    env, settings = task.removeprefix("shares:"), {"steps": 10**9}
+    env, settings = task.removeprefix("shares:"), {"steps": 10**9, "target_kl": 0.05}
     if task == "batched":
         env, settings = _cartpoles(), settings | BATCHED | {"target_kl": None}
     elif task == "as-rltools":
         env = f"{HERE}/peers.py:pendulum"
         settings |= {"activation": "relu", "target_kl": None}
-    config = trueppo.Config.from_preset("default-2026", seed=1, eval_episodes=0, **settings)
+    config = trueppo.Config.from_preset("classic", seed=1, eval_episodes=0, **settings)
     with tempfile.TemporaryDirectory() as place, trueppo.Run(env, config, place) as run:
         next(run), next(run)
         print("ready", flush=True)

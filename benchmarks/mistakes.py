@@ -14,17 +14,17 @@ import torch  # noqa: F401  (imported once, for every forked process)
 
 from benchmarks import results
 
-COLLECTOR, ALGORITHM, FORMULAS = "training.collector", "ppo.algorithm", "maths.formulas"
+STEPPING, CRITICS, FORMULAS = "training.collect.stepping", "ppo.critics", "maths.formulas"
 BATCH, ENGINE = "envs.vector.batch", "engines.torch.engine"
-NOISE = "        room.noise[:] = "
+FILL = "    step, recording, bootstraps = "
 MISTAKES = {  # the module, the right text, and the wrong one
     "1 broadcast": (FORMULAS, '    check_shapes("B", values=values, old_values=old_values, targets=targets)\n', ""),
-    "2 stale first observation": (COLLECTOR, NOISE, '        self.envs.latest.obs["vector"][:] = room.obs["vector"][0]\n' + NOISE),
-    "3 reward a step off": ("envs.tape", 'outcomes["rewards"].copy()', 'np.roll(outcomes["rewards"], 1, 0)'),
-    "4 time limit as death": (ALGORITHM, "if spec.bootstrap_time_limit", "if False"),
-    "4 time limit from the next episode": (COLLECTOR, "step.final_obs", "step.obs"),
-    "5 last step from the wrong state": (COLLECTOR, "tail(step.obs,", "tail(obs,"),
-    "6 the old value as target": (ALGORITHM, "= advantages + rollout.values", "= rollout.values"),
+    "2 stale first observation": (STEPPING, FILL, '    envs.latest.obs["vector"][:] = buffer.obs["vector"][0]\n' + FILL),
+    "3 reward a step off": ("envs.recording", 'outcomes["rewards"].copy()', 'np.roll(outcomes["rewards"], 1, 0)'),
+    "4 time limit as death": (CRITICS, "config.bootstrap_time_limit", "False"),
+    "4 time limit from the next episode": (STEPPING, "step.final_obs", "step.obs"),
+    "5 last step from the wrong state": (STEPPING, "bootstrap(step.obs,", "bootstrap({key: array[-1] for key, array in buffer.obs.items()},"),
+    "6 the old value as target": (CRITICS, "= advantages + rollout.values", "= rollout.values"),
     "7 a ratio of exponentials": (FORMULAS, "(logp - old_logp).exp()", "logp.exp() / old_logp.exp()"),
     "8 KL after the step": (ENGINE, "if not undoable and stopped:\n", "if stopped:\n                self._step(loss, epoch, optimizer, step)\n"),
     "9 unseeded": ("envs.gymnasium_api", "env.reset(seed=seed)", "env.reset()"),

@@ -1,6 +1,6 @@
-"""Preset default: beside published PPO, default-2026 and Stable-Baselines3, and by ingredient.
+"""Preset default: beside published PPO and Stable-Baselines3, and by ingredient.
 
-    python -m benchmarks.recipe mujoco control inventory holds memory sooner peers ingredients
+    python -m benchmarks.recipe mujoco control inventory holds memory peers ingredients
 
 It needs `shimmy` and `dm_control`. `--jobs` runs go side by side, each on one core. They
 are kept under `trials/recipe/`, so a benchmark that was stopped goes on. `--inventory FILE` names
@@ -11,7 +11,6 @@ when you change it.
 import argparse
 import concurrent.futures
 import json
-import math
 import multiprocessing
 import re
 import statistics
@@ -152,7 +151,7 @@ def control():
 
 
 def inventory():
-    kinds = [(2e5, "default"), (1e6, "default"), (1e6, "default-2026")]
+    kinds = [(2e5, "default"), (1e6, "default")]
     jobs = {
         f"{preset} at {steps:,.0f}": seeds("inventory", steps, preset) for steps, preset in kinds
     }
@@ -186,40 +185,9 @@ def memory():
     changes = json.dumps(
         {k: v for k, v in settings.items() if k != "steps"} | {"eval_episodes": 20}
     )
-    jobs = {
-        preset: [Job(env, seed, settings["steps"], preset, changes) for seed in range(101, 113)]
-        for preset in ("default", "default-2026")
-    }
-    yield jobs.values()
-    yield {name: [round(job.result()["evaluation"]) for job in runs] for name, runs in jobs.items()}
-
-
-def sooner():
-    """How soon the seeds' mean curve reaches default-2026's final score, over that one's time."""
-    jobs = {task: (seeds(task, n), seeds(task, n, "default-2026")) for task, n in TUNING.items()}
-    yield [runs for pair in jobs.values() for runs in pair]
-    figures = {}
-    for task, (ours, old) in jobs.items():
-        steps, scores = mean_curve(ours, in_steps=True)
-        reached = steps[scores >= statistics.fmean(final(old))]
-        of_steps = reached[0] / TUNING[task] if len(reached) else math.inf
-        cost = step_cost(ours[0], old[0])
-        shares = {"share_of_steps": of_steps, "step_cost": cost, "share_of_time": of_steps * cost}
-        figures[task] = {"default": final(ours), "default-2026": final(old)}
-        figures[task] |= {name: round(share, 2) for name, share in shares.items()}
-    shares = [row["share_of_time"] for row in figures.values()]
-    yield figures | {"geometric_mean": statistics.geometric_mean(shares)}
-
-
-def step_cost(ours: Job, old: Job) -> float:
-    """Our wall time for a step over the old one's. They take turns, since a core's speed drifts."""
-    seconds, steps = [0.0, 0.0], [0, 0]
-    with started(ours) as first, started(old) as second:
-        while min(steps) < TIMED_STEPS:
-            side, before = steps.index(min(steps)), time.perf_counter()
-            steps[side] = next((first, second)[side]).global_step
-            seconds[side] += time.perf_counter() - before
-    return (seconds[0] / steps[0]) / (seconds[1] / steps[1])
+    jobs = [Job(env, seed, settings["steps"], "default", changes) for seed in range(101, 113)]
+    yield [jobs]
+    yield {"default": [round(job.result()["evaluation"]) for job in jobs]}
 
 
 def mean_curve(jobs: list[Job], *how, **options) -> tuple[np.ndarray, np.ndarray]:
@@ -230,8 +198,7 @@ def mean_curve(jobs: list[Job], *how, **options) -> tuple[np.ndarray, np.ndarray
 
 def peers():
     def jobs(task: str) -> dict[str, list[Job]]:
-        ours = {name: seeds(task, TUNING[task], name) for name in ("default", "default-2026")}
-        return ours | {
+        return {"default": seeds(task, TUNING[task])} | {
             name: seeds(task, PEER_SECONDS[task], name) for name in ("sb3-ppo", "sb3-sac")
         }
 
@@ -271,8 +238,7 @@ def ingredients():
 
 
 PARTS = {
-    part.__name__: part
-    for part in (mujoco, control, inventory, holds, memory, sooner, peers, ingredients)
+    part.__name__: part for part in (mujoco, control, inventory, holds, memory, peers, ingredients)
 }
 
 

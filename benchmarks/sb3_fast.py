@@ -1,4 +1,4 @@
-"""Stable-Baselines3 with the nearest settings to `atari-fast-2026`, for engine against engine.
+"""Stable-Baselines3 with the nearest settings to a plain `atari-fast`, for engine against engine.
 
 It has the same frames, network and update. It cannot subtract a background.
 """
@@ -8,6 +8,7 @@ from stable_baselines3.common import env_util, vec_env
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from torch import nn
 
+from benchmarks.tasks import PLAIN_ATARI_FAST
 from trueppo import Config
 
 
@@ -24,7 +25,7 @@ class Compact(BaseFeaturesExtractor):
 
 
 def nearest_to_atari_fast(kind: type) -> PPO:
-    config = Config.from_preset("atari-fast-2026")
+    config = Config.from_preset("atari-fast", **PLAIN_ATARI_FAST)
     games = env_util.make_atari_env(
         "ale_py:PongNoFrameskip-v4",
         config.num_envs,

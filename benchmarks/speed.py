@@ -23,6 +23,7 @@ from pathlib import Path
 import psutil
 
 from benchmarks import cores, results
+from benchmarks.tasks import PLAIN_ATARI_FAST
 from trueppo.system import machine
 
 ENVS = {
@@ -40,7 +41,7 @@ OURS = {
     "halfcheetah": ("mujoco", {}),
     "recurrent": ("sb3", {**RECURRENT, "memory": "lstm", "memory_size": 64}),
     "atari": ("atari", {}),
-    "atari-fast": ("atari-fast-2026", {}),
+    "atari-fast": ("atari-fast", PLAIN_ATARI_FAST),
 }
 # Timed iterations: ours, and the peer's.
 LENGTHS = {"cartpole": (160, 20), "halfcheetah": (12, 2), "recurrent": (8, 3), "atari": (4, 2)}

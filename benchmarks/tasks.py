@@ -4,6 +4,11 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.wrappers import TransformObservation, TransformReward
 
+# `atari-fast` with only those of its ingredients that any PPO has.
+PLAIN_ATARI_FAST = {"optimizer": "adam", "policy_head_ratio": 1, "kl_goal": None, "habit_std": 0}
+PLAIN_ATARI_FAST |= {"num_minibatches": 8, "value_coef": 0.5, "entropy_schedule": "constant"}
+PLAIN_ATARI_FAST |= {"image_layer_norm": False}
+
 
 def cartpole_without_velocity() -> gym.Env:
     space = gym.spaces.Box(-np.inf, np.inf, (2,), np.float32)

@@ -26,17 +26,18 @@ import numpy as np
 
 import trueppo
 from benchmarks import results, speed
+from benchmarks.tasks import PLAIN_ATARI_FAST
 from trueppo.diagnosis import published
 from trueppo.system import tables
 
 FOLDER, PLOT = Path("trials/atari-fast"), Path(__file__).parents[1] / "docs/time-to-score.png"
 STEPS = 1_000_000
 TARGET, PEER_STEPS_TO_TARGET = 18, 1_900_000  # by our run of the original recipe: results/pong.csv
-NEW, OLD = "atari-fast", "atari-fast-2026"
+PRESET = "atari-fast"
 SEEDS, STICKY_SEEDS = [11, 12, 13, 14, 15], [1, 2, 3]
 # Enduro is also one of the games that the recipe was tuned on.
 GAMES = ["BeamRider", "Enduro", "Seaquest", "SpaceInvaders"]
-ABLATIONS = {  # of the old recipe
+ABLATIONS = {  # of the plain recipe
     "whole": {},
     "no-background": {"subtract_background": False},
     "standardised-advantages": {"normalize_advantages": "minibatch", "entropy_coef": 0.01},
@@ -87,25 +88,25 @@ def timed(preset: str, seed: int) -> dict:
 
 
 def pong() -> dict:
-    """The two recipes take turns, since the machine's speed drifts."""
-    peer, runs = peer_speeds(), {NEW: {}, OLD: {}}
+    peer, runs = peer_speeds(), {PRESET: {}}
     before = next(peer)
     for seed, preset in itertools.product(SEEDS, runs):
         runs[preset][seed] = timed(preset, seed)
     speeds = [round(before), round(next(peer))]
     peer_seconds = PEER_STEPS_TO_TARGET / statistics.fmean(speeds)
     draw(runs, peer_seconds)
-    waits = [run["seconds"] if run["last_20"] >= TARGET else np.inf for run in runs[NEW].values()]
+    waits = [
+        run["seconds"] if run["last_20"] >= TARGET else np.inf for run in runs[PRESET].values()
+    ]
     sooner = round(peer_seconds / statistics.median(waits), 1)
     return runs | {"peer_steps_per_s": speeds, "times_sooner": sooner}
 
 
 def draw(runs: dict[str, dict], peer_seconds: float) -> None:
-    minutes = {f"{NEW}, seed {seed}": run["seconds"] / 60 for seed, run in runs[NEW].items()}
-    minutes[f"{OLD}, median"] = statistics.median(run["seconds"] for run in runs[OLD].values()) / 60
+    minutes = {f"{PRESET}, seed {seed}": run["seconds"] / 60 for seed, run in runs[PRESET].items()}
     minutes["the original recipe, at\nStable-Baselines3's speed"] = peer_seconds / 60
     figure, axes = plt.subplots(figsize=(6.4, 2.8), layout="constrained")
-    colors = [*["#0072b2"] * len(SEEDS), "grey", "grey"]
+    colors = [*["#0072b2"] * len(SEEDS), "grey"]
     axes.bar_label(
         axes.barh(list(minutes), list(minutes.values()), color=colors), fmt="{:.1f}", padding=3
     )
@@ -123,18 +124,24 @@ def trials(part: str, method: str, count: int, game: str = "Pong", **settings) -
 
 
 def other_game(game: str) -> dict:
-    [run] = trials(game, NEW, 1, game, preset=NEW)
+    [run] = trials(game, PRESET, 1, game, preset=PRESET)
     return scores_of(run) | {"published": float(np.interp(STEPS, *published.curve(game)))}
 
 
 def sticky(seed: int) -> dict:
-    [run] = trials(f"sticky-{seed}", "sticky", 1, preset=NEW, seed=seed, sticky_actions=0.25)
+    [run] = trials(f"sticky-{seed}", "sticky", 1, preset=PRESET, seed=seed, sticky_actions=0.25)
     return scores_of(run)
 
 
 def ablation(name: str) -> dict:
     # One precision, so that curves from different CPUs compare.
-    settings = {"preset": OLD, "stop_at": ABLATION_STEPS, "precision": "fp32", **ABLATIONS[name]}
+    settings = {
+        "preset": PRESET,
+        **PLAIN_ATARI_FAST,
+        "stop_at": ABLATION_STEPS,
+        "precision": "fp32",
+        **ABLATIONS[name],
+    }
     runs = trials("ablations", name, ABLATION_SEEDS, **settings)
     steps = np.linspace(0, ABLATION_STEPS, 7)[1:]
     curves = [np.interp(steps, *last_20(run)).round(1).tolist() for run in runs]

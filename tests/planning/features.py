@@ -27,7 +27,7 @@ FEATURES = {
     "shared_encoder": {"shared_encoder": True},
     "statistics_each_step": {"obs_statistics": "each_step"},
     "time_limit": {"max_episode_steps": 3, "reset_each_rollout": True},
-    "one_env": {"num_envs": 1, "steps": 24},
+    "one_env": {"num_envs": 1, "steps": 32},
     "low_precision": {"precision": "bf16"},
     "compiled": {"engine": "compiled"},
     "two_optimizers": {"value_learning_rate": 1e-3, "target_kl": 0.01},

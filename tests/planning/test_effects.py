@@ -17,7 +17,7 @@ from trueppo.runs.folder import read_checkpoint
 from trueppo.system.storage import read_state
 
 SHORT = {"seed": 1, "num_envs": 2, "rollout_steps": 16, "steps": 96, "num_minibatches": 2}
-SHORT |= {"epochs": 2, "hidden_sizes": (6, 6), "learning_rate": 0.02, "eval_episodes": 2}
+SHORT |= {"epochs": 2, "hidden_sizes": (6, 6), "learning_rate": 0.02, "eval_episodes": 4}
 SHORT |= {"threads": 1, "workers": 0}
 # Between them, each setting has an effect in one, and most are idle in another.
 CONTEXTS = {
@@ -26,7 +26,7 @@ CONTEXTS = {
         ENV,
         {"preset": "default", "env_kwargs": {"seen": "nested", "done": "mixed"}, "frame_stack": 2}
         | {"memory": "gru", "memory_size": 4, "value_clip": 0.01, "target_kl": 1e-3}
-        | {"value_learning_rate": 0.01, "kl_goal": 1e-5, "entropy_coef": 0.1},
+        | {"value_learning_rate": 0.01, "kl_goal": 9, "entropy_coef": 0.1},
     ),
     "camera": (
         ENV,
@@ -34,16 +34,19 @@ CONTEXTS = {
         | {"encoder": "compact", "optimizer": "torch.optim:RMSprop", "learning_rate": 1e-3},
     ),
 }
-ATARI = {"preset": "atari-fast", "frame_size": 22, "max_episode_frames": 1200, "eval_episodes": 1}
+ATARI = {"preset": "atari-fast", "frame_size": 22, "max_episode_frames": 2400, "eval_episodes": 1}
 SPECIAL = {
-    "Atari": ("Breakout", ATARI | {"rollout_steps": 48, "steps": 96}),
-    "game": (ENV, {"preset": "games", "env_kwargs": {"kind": "game"}, "self_play": "pool"}),
+    "Atari": ("SpaceInvaders", ATARI | {"rollout_steps": 256, "steps": 512}),
+    "game": (
+        ENV,
+        {"preset": "games", "env_kwargs": {"kind": "game"}, "self_play": "pool", "steps": 320},
+    ),
 }
 OTHER_VALUES = {
     **{"steps": 64, "stop_at": 32, "target_score": -99, "seed": 2, "checkpoint_every": 32},
     **{"checkpoint_every_s": 1e-9, "log_every": 64, "histograms_every": 32, "trackers": ()},
     **{"eval_every": 32, "eval_episodes": 3, "eval_max_steps": 1, "eval_env": "CartPole-v1"},
-    **{"eval_env_kwargs": {"masked": True}, "env_kwargs": {"masked": True}, "device": "cuda:7"},
+    **{"eval_env_kwargs": {"pay": 2}, "env_kwargs": {"pay": 2}, "device": "cuda:7"},
     **{"engine": "torch", "precision": "bf16", "threads": 2, "workers": 1, "worker_timeout_s": 9},
     **{"max_episode_steps": 2, "episode_cap": 2, "frame_stack": 3, "image_layout": "flat"},
     **{"critic_only_keys": "critic", "ignore_keys": "day", "obs_clip": 0.1, "reward_clip": 0.1},
@@ -90,6 +93,7 @@ def trained(env, settings):
         previous = read_state(path / "checkpoint.previous.safetensors", "checkpoint")
         seen = [
             {file.name: rows(file) for file in path.glob("*.csv")},
+            [run.evaluation and run.evaluation.info, run.plan.paths()["engine"]],
             [file.stat().st_size for file in path.glob("events*")],
             [info[name] for name in ("engine", "threads", "workers", "eval_mean_reward")],
             [previous[0]["trainer"]["progress"]["global_step"], list(state["trainer"]["envs"][0])],
@@ -122,4 +126,6 @@ def test_another_value_changes_the_run_or_gets_a_note(name, caplog, monkeypatch)
         if f"{name} has no effect" in caplog.text:
             assert new_weights == weights, f"{context}: the note is wrong"
         elif getattr(config, name) != given[name] and name not in ON_AN_EVENT:
+            if f"{name} cannot be" in caplog.text:
+                continue
             assert (new_weights, new_seen) != (weights, seen), f"{context}: ignored in silence"

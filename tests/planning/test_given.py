@@ -114,7 +114,8 @@ def test_every_way_in_has_the_plan_of_train(capsys, monkeypatch):
 def test_options_that_repeat_add_up_and_a_value_that_loses_is_named(capsys):
     Path("a.toml").write_text("clip = 0.3\n[env_kwargs]\nseen = 'nested'\n")
     Path("b.yml").write_text("epochs: 3\n")
-    words = "--config a.toml --config b.yml --env-kwargs done=mixed masked=true --env-kwargs kind=single"
+    words = "--config a.toml --config b.yml --env-kwargs done=mixed masked=true"
+    words += " --env-kwargs kind=single"
     words += " --schedules gamma=[0.9,1] --schedules clip=[0.1,0.2] --ignore-keys day"
     plan = dry_run(
         capsys, ENV, *words.split(), *["--ignore-keys", "critic", "--seed", "1", "--seed", "2"]

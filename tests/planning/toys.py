@@ -38,7 +38,8 @@ class Pair(ParallelEnv):
     def reset(self, seed=None, options=None):
         self.agents = list(self.possible_agents)
         firsts = [task.reset(seed=seed + n) for n, task in enumerate(self.tasks.values())]
-        return [dict(zip(self.agents, column, strict=True)) for column in zip(*firsts, strict=True)]
+        columns = zip(*firsts, strict=True)
+        return tuple(dict(zip(self.agents, column, strict=True)) for column in columns)
 
     def step(self, actions):
         steps = [self.tasks[player].step(actions[player]) for player in self.agents]
@@ -50,10 +51,23 @@ class Pair(ParallelEnv):
         return obs, rewards, dead, cut, infos
 
 
-def make(kind="single", seen="vector", done="choice", masked=False):
+class Task(Anything):
+    """Its info tells the last action, so that an evaluation shows how it was played."""
+
+    pay = 1
+
+    def step(self, action):
+        obs, reward, terminated, truncated, info = super().step(action)
+        told = {"action": spaces.flatten(self.action_space, action)}
+        return obs, self.pay * reward, terminated, truncated, info | told
+
+
+def make(kind="single", seen="vector", done="choice", masked=False, pay=1):
     def one():
         options = 4 if masked and done != "numbers" else 0
-        return Anything(OBSERVATIONS[seen], ACTIONS[done], options)
+        task = Task(OBSERVATIONS[seen], ACTIONS[done], options)
+        task.pay = pay
+        return task
 
     if kind == "batched":
         return gym.vector.SyncVectorEnv([one] * 2)

@@ -66,6 +66,7 @@ class ReplayableBatch(Batch):
 
     def take_back(self) -> None:
         self.simulator.reopen()
+        self.simulator.reset(self._seed_of)  # which finds their masks
 
     def state_dict(self) -> list[State]:
         recorded = np.frombuffer(b"".join(self._actions), self._one_step)
