@@ -13,7 +13,8 @@ from trueppo.config.stored import to_stored
 INTRODUCTION = """# Settings
 
 A setting has one name: `gae_lambda` in Python and TOML, `--gae-lambda` on the command line.
-Later wins: the preset, then `--config FILE`, then options, as [the plan](plan.md) shows. `off` (`None` in Python) turns an
+Later wins: the preset, then `--config FILE`, then options, as [the plan](plan.md) shows.
+`off` (`None` in Python) turns an
 optional setting off. Counts may be written as `10M` or `1e7`. A config file is TOML or YAML of
 at most 1 MB, and may also name `env` and `preset`. It may be [an RL Zoo entry](coming-from.md).
 

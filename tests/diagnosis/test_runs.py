@@ -151,7 +151,7 @@ def test_a_failed_run_and_an_older_releases_run_are_read(tmp_path):
         trueppo.train(probes, out=tmp_path, env_kwargs={"fault": "nan_obs"}, **SMALL)
     failed = trueppo.diagnose(tmp_path)["findings"][0]
     assert failed["code"] == "run-failed" and "NaN" in failed["message"]
-    older = trueppo.diagnose(Path(__file__).parents[1] / "runs/format-1")
+    older = trueppo.diagnose(Path(__file__).parents[1] / "runs/stored/early")
     assert [finding["code"] for finding in older["findings"]] == ["too-short"]
 
 

@@ -46,6 +46,8 @@ class Pair(ParallelEnv):
         obs, rewards, dead, cut, infos = (
             dict(zip(self.agents, column, strict=True)) for column in zip(*steps, strict=True)
         )
+        moves = sum(spaces.flatten(self.action_space(p), actions[p])[0] for p in actions)
+        rewards = {player: reward + moves for player, reward in rewards.items()}
         if any(dead.values()) or any(cut.values()):
             cut, self.agents = {player: not dead[player] for player in dead}, []
         return obs, rewards, dead, cut, infos

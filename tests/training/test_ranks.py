@@ -28,7 +28,8 @@ ALIKE = {
     "habits": SHORT | {"env": "FrozenLake8x8-v1", "habit_std": 3, "steps": 1280},
 }
 LEARNS = COMMON | {"steps": 30_000, "num_envs": 16, "rollout_steps": 64, "epochs": 4}
-LEARNS |= {"checkpoint_every": 4096, "eval_episodes": 10, "hidden_sizes": [64, 64]}
+LEARNS |= {"eval_episodes": 10, "hidden_sizes": [64, 64]}
+SAVED = SHORT | {"steps": 640, "checkpoint_every": 256}
 
 
 def torchrun(folder, recipes):
@@ -50,20 +51,19 @@ def torchrun(folder, recipes):
 
 
 def test_two_processes_match_one_learn_and_resume_exactly_after_a_kill(tmp_path):
-    first = torchrun(tmp_path, ALIKE | {"whole": LEARNS, "killed": LEARNS | {"dies_at": 25}})
+    first = torchrun(tmp_path, ALIKE | {"learns": LEARNS, "whole": SAVED, "killed": SAVED | {"dies_at": 2}})
     assert first.returncode != 0
     assert "Process 0 of 2 stops, because another has died" in first.stderr
-    assert json.loads((tmp_path / "killed/info.json").read_text())["global_step"] == 24_576
+    assert json.loads((tmp_path / "killed/info.json").read_text())["global_step"] == 256
     second = torchrun(tmp_path, {"killed": {}} | {name: {"is_tried": True} for name in FEATURES})
-    assert second.returncode == 0, second.stderr
-    assert second.stderr.count("not exact") == 1  # the batched simulator's
+    assert second.returncode == 0 and "not exact" not in second.stderr, second.stderr
     refused = {file.stem for file in tmp_path.glob("*.refused")}
     assert refused == {"game", "pool", "central_critic", "one_env", "compiled"}
     for name in FEATURES.keys() - refused:
         assert trueppo.load(tmp_path / name, encoder=FEATURES[name].get("encoder")).config.seed == 1
         assert json.loads((tmp_path / name / "info.json").read_text())["status"] == "done"
     assert_same_run(tmp_path / "whole", tmp_path / "killed")
-    info = json.loads((tmp_path / "whole/info.json").read_text())
+    info = json.loads((tmp_path / "learns/info.json").read_text())
     assert info["processes"] == 2 and info["eval_mean_reward"] > 300
 
     for name, settings in ALIKE.items():
