@@ -1,6 +1,7 @@
 """The public functions. The commands are thin layers over them."""
 
 import contextlib
+import logging
 import numbers
 import os
 from collections.abc import Callable, Mapping, Sequence
@@ -9,12 +10,12 @@ from typing import Any
 from trueppo.agents import evaluation
 from trueppo.agents.agent import Agent
 from trueppo.agents.players import Agents
-from trueppo.agents.results import Evaluation, Request
+from trueppo.agents.results import LIMITS, Evaluation, Request
 from trueppo.config import Config
 from trueppo.diagnosis.training.live import LiveChecks
 from trueppo.envs.description import Specimen
 from trueppo.envs.source import EnvLike, resolve
-from trueppo.errors import ConfigError, reporting_exits
+from trueppo.errors import ConfigError, reporting_exits, suggest
 from trueppo.experiments import plan
 from trueppo.experiments.study import Study, TrialState
 from trueppo.planning.given import Given
@@ -23,6 +24,7 @@ from trueppo.runs import agent_files
 from trueppo.runs.run import Run
 
 __all__ = ["Agent", "Run", "evaluate", "experiment", "load", "resume", "train"]
+log = logging.getLogger(__name__)
 PathLike = str | os.PathLike[str]
 Run.live_checks = LiveChecks
 
@@ -64,6 +66,7 @@ def evaluate(
     seed: int | None = None,
     env_kwargs: Mapping[str, Any] | None = None,
     opponent: Any = None,
+    **limits: Any,
 ) -> Evaluation:
     """The scores of whole episodes, on the agent's own environment unless `env` is given.
 
@@ -71,14 +74,23 @@ def evaluate(
     episodes as an agent does.
     `env_kwargs` are laid over those that the agent trained with, where the environment is the same.
     In a game, `opponent` is `random`, an agent or a function, which our players meet in turn.
+    `max_episode_steps`, `episode_cap` and `eval_max_steps` take the place of the agent's own.
     """
     player = load(agent) if isinstance(agent, str | os.PathLike) else agent
-    request = request_for(player, env, episodes, deterministic, seed, env_kwargs, opponent)
+    request = request_for(
+        player, env, episodes, deterministic, seed, env_kwargs, opponent, **limits
+    )
     if isinstance(player, Agent | Agents):
+        own = player.config.replace(**limits)
+        for name in (n for n in LIMITS[:2] if getattr(own, n) and n not in limits):
+            log.warning(
+                f"Episodes are cut at {getattr(own, name):,} steps, as in training. To compare "
+                f"with another agent or a rule, give both the same {name}, or set it off."
+            )
         return evaluation.evaluate(player, request)
     if not callable(player) or env is None:
         raise ConfigError("Give an agent or its path; or a function, and its environment as env.")
-    given = Given(options={"env_kwargs": dict(env_kwargs or {})})
+    given = Given(options={"env_kwargs": dict(env_kwargs or {}), **limits})
     with reporting_exits(), Specimen(resolve(env), given.to_build_with()) as specimen:
         return evaluation.evaluate_rule(
             player, specimen, settle(specimen.description, given), request
@@ -93,8 +105,11 @@ def request_for(
     seed: int | None,
     env_kwargs: Mapping[str, Any] | None,
     opponent: Any,
+    **limits: Any,
 ) -> Request:
     """From the arguments of `evaluate`."""
+    for name in limits.keys() - LIMITS:
+        raise ConfigError(f"evaluate takes no {name}. {suggest(name, LIMITS)}".strip())
     if isinstance(episodes, bool) or not isinstance(episodes, numbers.Integral) or episodes < 1:
         raise ConfigError(f"episodes is {episodes!r}, but must be a whole number, 1 or more.")
     if opponent is not None and not isinstance(player, Agents):
@@ -104,7 +119,7 @@ def request_for(
         is_from_a_file = isinstance(player[player.players[0]]._env, str)
         opponents = agent_files.opponents(player.config.opponents, is_trusted=not is_from_a_file)
     seed, opponent = Config(seed=seed).seed, agent_files.opponent(opponent)
-    return Request(int(episodes), env, env_kwargs, seed, deterministic, opponent, opponents)
+    return Request(int(episodes), env, env_kwargs, seed, deterministic, opponent, opponents, limits)
 
 
 def experiment(

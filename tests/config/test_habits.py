@@ -45,7 +45,7 @@ def configured(tmp_path, text, *words):
 
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("env", re.findall(r"^(\S+):", ZOO, re.MULTILINE))
-def test_a_zoo_entry_gives_the_settings_that_sb3_would_use(env, tmp_path, capsys):
+def test_a_zoo_entry_gives_the_settings_that_sb3_would_use(env, tmp_path, caplog):
     config, entry = configured(tmp_path, ZOO, env), yaml.safe_load(ZOO)[env]
     steps, normalize = entry.pop("n_timesteps"), entry.pop("normalize", False)
     entry["policy_kwargs"] = eval(entry.get("policy_kwargs", "{}"), {"nn": torch.nn})
@@ -78,14 +78,14 @@ def test_a_zoo_entry_gives_the_settings_that_sb3_would_use(env, tmp_path, capsys
     assert list(config.hidden_sizes) == peer.policy.net_arch["pi"] == peer.policy.net_arch["vf"]
     assert config.activation == peer.policy.activation_fn.__name__.lower()
     assert (config.weight_init == "orthogonal") == peer.policy.ortho_init
-    said = capsys.readouterr().err
+    said = caplog.text
     if peer.use_sde:
         assert "It trains without: use_sde True; policy_kwargs' log_std_init -3.29." in said
     else:
         assert config.log_std_init == peer.policy.log_std_init and "without" not in said
 
 
-def test_the_zoos_atari_entry_trains_and_its_code_is_never_run(tmp_path, capsys):
+def test_the_zoos_atari_entry_trains_and_its_code_is_never_run(tmp_path, caplog):
     entry = f"""atari:
       env_wrapper: [stable_baselines3.common.atari_wrappers.AtariWrapper]
       frame_stack: 4
@@ -95,7 +95,7 @@ def test_the_zoos_atari_entry_trains_and_its_code_is_never_run(tmp_path, capsys)
     """
     config = configured(tmp_path, entry, "PongNoFrameskip-v4", "--num-envs=2")
     assert (config.sign_rewards, config.encoder, config.num_envs) == (True, "nature", 2)
-    assert "optimizer_class" in capsys.readouterr().err and not (tmp_path / "ran").exists()
+    assert "optimizer_class" in caplog.text and not (tmp_path / "ran").exists()
     with pytest.raises(trueppo.Error, match="Did you mean 'Acrobot-v1'"):
         configured(tmp_path, ZOO, "Acrobot")
 

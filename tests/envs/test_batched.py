@@ -37,6 +37,7 @@ class Plain:
         rewards = self.state[:, 0].clone()
         cut = self.time.add_(1) == 6
         info = {"log": {"mean": rewards.mean()}, self.final_key: self.look(self.state.fill_(1) + 0)}
+        info.pop(None, None)
         self.state[cut], self.time[cut] = 0, 0
         return self.look(self.state), rewards, torch.zeros_like(cut), cut, info
 

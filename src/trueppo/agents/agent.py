@@ -12,6 +12,7 @@ import gymnasium as gym
 import numpy as np
 import torch
 
+from trueppo.agents.exporting import write_onnx
 from trueppo.config import Config
 from trueppo.config.settings import NETWORK_PARTS, PARTS
 from trueppo.config.stored import to_stored
@@ -29,7 +30,6 @@ from trueppo.errors import ConfigError, Error, FileError
 from trueppo.networks.actor_critic import Outputs
 from trueppo.networks.heads import draw_noise
 from trueppo.networks.model import Model, torch_threads
-from trueppo.networks.onnx import write_onnx
 from trueppo.system import storage, usercode
 from trueppo.system.storage import State
 
@@ -46,6 +46,7 @@ class Player(NamedTuple):
         self, obs: Arrays, memory: np.ndarray, random: np.random.Generator | None
     ) -> tuple[Arrays, np.ndarray]:
         """Flat actions, sampled if there is a generator; and the next memory."""
+        self.model.warn_if_blind(obs)
         noise = None if random is None else draw_noise(random, self.model.actions, len(memory))
         with self.engine.acting():
             actions, _, _, memory = self.engine.act(self.model.normalized(obs), memory, noise)
@@ -106,9 +107,10 @@ class Agent:
                 "Train with central_critic off if you need one."
             )
         obs, memory, is_batch = self._read(observation)
+        self._model.warn_if_blind(obs)
         with torch_threads(1):
             values = player_of(self).engine.values(self._model.normalized(obs), memory)
-        values = values * self._model.reward_normalizer.scale
+        values = values * self._model.reward_normalizer.scale + self._model.reward_normalizer.offset
         return values if is_batch else float(values[0])
 
     def outputs(self, observations: Any, actions: Any = None, mask: Any = None) -> Outputs:
@@ -152,7 +154,7 @@ class Agent:
 
     def export_onnx(self, path: str | os.PathLike[str]) -> str:
         """Write the deterministic policy as ONNX. Returns a line on its inputs and outputs."""
-        return write_onnx(self._model, Path(path).expanduser())
+        return write_onnx(self, Path(path).expanduser())
 
     def _meaning(self) -> dict[str, str]:
         """Of its observations and actions, as an environment gives and takes them."""

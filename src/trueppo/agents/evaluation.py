@@ -21,7 +21,7 @@ from trueppo.envs.description import Specimen
 from trueppo.envs.recording import Episode
 from trueppo.envs.settings import EnvSettings
 from trueppo.envs.spaces.layouts import require_same_meaning
-from trueppo.envs.spaces.observations import MASK, Arrays, as_array
+from trueppo.envs.spaces.observations import MASK, Arrays
 from trueppo.envs.vector.batch import Seeds
 from trueppo.envs.vector.foreign import is_in_use
 from trueppo.errors import ConfigError, reporting_exits
@@ -66,7 +66,7 @@ def opened(
     """The environment that was asked for, and the agent's settings with its arguments."""
     first = agent[agent.players[0]] if isinstance(agent, Agents) else agent
     source = source_of(first, request.env)
-    config = config_in(first, source, request.env_kwargs)
+    config = config_in(first, source, request.env_kwargs).replace(**request.limits)
     with reporting_exits(), agent._set_aside(), Specimen(source, config, rendered) as specimen:
         if isinstance(agent, Agents) != (specimen.description.kind == "game"):
             raise ConfigError(
@@ -80,7 +80,11 @@ def opened(
 @contextlib.contextmanager
 def playing(agent: Agent, specimen: Specimen, config: Config, request: Request) -> Iterator["Play"]:
     env, player = specimen.description, player_of(agent)
-    require_same_meaning(agent._meaning(), env.layouts(config).meaning(), env.name)
+    try:
+        layouts = env.layouts(config)
+    except ConfigError as error:
+        raise ConfigError(f"The agent does not fit {env.name}. {error}") from None
+    require_same_meaning(agent._meaning(), layouts.meaning(), env.name)
     count = min(request.episodes, _LANES) if env.may_open_twice(config) else 1
 
     cores = machine.cores()
@@ -155,10 +159,10 @@ class Play:
 
     def _play_until_all_wait(self, owed: np.ndarray, played: list[Episode]) -> int:
         """Returns how many episodes were cut. Each is scored as it stands, and its row waits."""
-        step, keeper, steps = self.envs.latest, self.envs.clock_keeper, self.steps()
+        step, adapter, steps = self.envs.latest, self.envs.adapter, self.steps()
         scores, lengths, playing = np.zeros(len(owed)), np.zeros_like(owed), owed > 0
         # A simulator may start a copy's clock at a random time. That episode is not a whole one.
-        began_late = owed < 0 if keeper is None else as_array(keeper.episode_length_buf) != 0
+        began_late = owed < 0 if adapter is None else adapter.began_late()
         unfinished = 0
         while playing.any():
             lengths += step.valid

@@ -13,6 +13,9 @@ from trueppo.envs.source import EnvLike
 log = logging.getLogger(__name__)
 
 
+LIMITS = ("max_episode_steps", "episode_cap", "eval_max_steps")
+
+
 @dataclasses.dataclass(frozen=True)
 class Request:
     episodes: int
@@ -24,6 +27,8 @@ class Request:
     # without one, `opponents` has whoever plays the seats that are not ours.
     opponent: Any = None
     opponents: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    # Any of `LIMITS`, in place of the agent's own.
+    limits: Mapping[str, Any] = dataclasses.field(default_factory=dict)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -7,15 +7,41 @@ import gymnasium as gym
 import numpy as np
 import optree
 
+from trueppo.config import Config
 from trueppo.envs.contract import MASK_NAME, VectorEnv
 from trueppo.envs.players.opponents import ByFunction, turns_alone
 from trueppo.envs.players.table import Turn
+from trueppo.envs.settings import EnvSettings
+from trueppo.envs.spaces.actions import ActionLayout
 from trueppo.envs.spaces.observations import MASK, Arrays, as_array
 from trueppo.envs.vector.batch import Batch
 from trueppo.envs.vector.foreign import ForeignVector
 from trueppo.envs.vector.listed import Factory
+from trueppo.errors import ConfigError
 
 _NOTHING = np.zeros(1, np.float32)
+_AS_GIVEN = EnvSettings.of(Config(), scale_actions=False, count_scale="linear")
+
+
+class _Checked(ByFunction):
+    """A rule is held to the space and the mask. Its numbers are clipped, as an agent's are."""
+
+    def __init__(self, rule: Callable[..., Any], layout: ActionLayout) -> None:
+        super().__init__(rule)
+        self._layout = layout
+
+    def act(self, turn: Turn) -> Any:
+        action, layout = super().act(turn), self._layout
+        try:
+            flat = layout.encode(action, 1)
+            if turn.mask is not None and layout.options:
+                layout.require_allowed(flat, layout.flat_mask(turn.mask)[None])
+        except (ValueError, TypeError, KeyError, IndexError):
+            allowed = f"in {layout.space}" if turn.mask is None else "allowed by the action_mask"
+            raise ConfigError(
+                f"The rule chose {action!r:.60}, which is not {allowed}. Correct it."
+            ) from None
+        return layout.decode(flat)[0] if layout.overshoot(action) else action
 
 
 class _Ruled(gym.Wrapper[Any, Any, Any, Any]):
@@ -23,7 +49,7 @@ class _Ruled(gym.Wrapper[Any, Any, Any, Any]):
 
     def __init__(self, env: gym.Env[Any, Any], rule: Callable[..., Any]) -> None:
         super().__init__(env)
-        self._player = ByFunction(rule)
+        self._player = _Checked(rule, ActionLayout(env.action_space, _AS_GIVEN))
         self.observation_space = self.action_space = gym.spaces.Box(0, 1, _NOTHING.shape)
 
     def reset(self, *, seed: Any = None, options: Any = None) -> Any:
@@ -43,7 +69,7 @@ def ruled(rule: Callable[..., Any], factory: Factory) -> Factory:
 def acting_in(envs: VectorEnv, rule: Callable[..., Any]) -> Callable[..., tuple[Arrays, Any]]:
     """The rule's actions in a batched simulator. An environment that is `ruled` needs none."""
     simulator, layout = envs.simulator if isinstance(envs, Batch) else None, envs.layouts.actions
-    player = ByFunction(rule)
+    player = _Checked(rule, ActionLayout(layout.space, _AS_GIVEN))
 
     def act(obs: Arrays, memory: np.ndarray) -> tuple[Arrays, np.ndarray]:
         if not isinstance(simulator, ForeignVector):

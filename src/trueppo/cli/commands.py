@@ -45,8 +45,7 @@ def train(args: Namespace) -> int:
             if args.out:
                 folder.refuse_overwrite(Path(args.out).expanduser())
             plan = rehearse(resolve(args.env or resolve_stored(stored_env)), given).as_dict()
-        plan["notes"] = [*args.notes, *plan["notes"]]
-        _print_json(plan) if args.json else show_plan(plan)
+        _print_json(plan | {"notes": args.notes + plan["notes"]}) if args.json else show_plan(plan)
         return 0
     if args.json:
         raise ConfigError("--json prints the plan of a --dry-run. Add that, or leave it out.")
@@ -65,9 +64,12 @@ def resume(args: Namespace) -> int:
 
 
 def eval(args: Namespace) -> int:
+    from trueppo.agents.results import LIMITS
+
     given = Config(**args.settings)
     options: Any = {"env": args.env, "seed": given.seed, "env_kwargs": given.env_kwargs}
     options |= {"deterministic": args.deterministic, "opponent": args.opponent}
+    options |= {name: getattr(given, name) for name in LIMITS if name in args.settings}
     with contextlib.redirect_stdout(sys.stderr):  # an environment may print
         is_function = usercode.names_code(args.agent) and not Path(args.agent).exists()
         agent = usercode.import_object(args.agent) if is_function else _load(args)
@@ -111,7 +113,7 @@ def experiment(args: Namespace) -> int:
     from trueppo.experiments import plan
     from trueppo.experiments.study import Study
 
-    _, given = given_by(args, args.envs[0] if len(args.envs) == 1 else None)
+    _, given = given_by(args, *args.envs)
     methods = plan.methods(args.method, given, _variants(args.vary))
     study = Study(args.envs, args.trials, methods, args.out)
     try:

@@ -3,13 +3,15 @@
 import dataclasses
 import logging
 from argparse import Namespace
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from trueppo.analysis.wording import printable
 from trueppo.config import Config, zoo
+from trueppo.config.files import is_yaml
 from trueppo.config.settings import PARTS, added_up
+from trueppo.config.yaml_files import require_resolved
 from trueppo.errors import ConfigError
 from trueppo.system import usercode
 
@@ -19,7 +21,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 
-def given_by(args: Namespace, env: str | None) -> tuple[str, "Given"]:
+def given_by(args: Namespace, *envs: str | None) -> tuple[str, "Given"]:
     """Also the environment that `--config` names, if any."""
     from trueppo.planning.given import Given
     from trueppo.runs import agent_files, migrate
@@ -27,7 +29,7 @@ def given_by(args: Namespace, env: str | None) -> tuple[str, "Given"]:
     special: dict[str, Any] = {}
     file: dict[str, Any] = {}
     for path in args.config:
-        stored = _read(Path(path).expanduser(), env, args.notes)
+        stored = _read(Path(path).expanduser(), envs, args.notes)
         special |= {
             k.lower(): stored.pop(k) for k in list(stored) if k.lower() in ("env", "preset")
         }
@@ -68,12 +70,22 @@ def _code_in(settings: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
             yield "--opponents", f"{player}={name}"
 
 
-def _read(path: Path, env: str | None, notes: list[str]) -> dict[str, Any]:
+def _is_atari(env: str | None) -> bool:
     from trueppo.envs.atari.games import benchmark_game
+
+    return bool(env and (benchmark_game(env) or env.lower().startswith("atari")))
+
+
+def _read(path: Path, envs: Sequence[str | None], notes: list[str]) -> dict[str, Any]:
     from trueppo.runs.folder import read_settings_file
 
     stored = read_settings_file(path)
-    entry = zoo.entry_in(stored, env, is_atari=bool(env and benchmark_game(env)))
+    entry, *others = (zoo.entry_in(stored, env, _is_atari(env)) for env in envs)
+    if any(other != entry for other in others):
+        raise ConfigError(f"{path} has other entries for these environments. Run each by itself.")
+    for name, value in (entry[1] if entry else stored).items() if is_yaml(path) else ():
+        if "." not in name:  # one with a path is left out anyway
+            require_resolved(name, value)
     if not stored or entry is None:
         return stored
     settings, lost = zoo.translated(entry[1])
@@ -81,4 +93,4 @@ def _read(path: Path, env: str | None, notes: list[str]) -> dict[str, Any]:
     left_out = f" It trains without: {'; '.join(lost)}." if lost else ""
     notes.append(printable(f"{name} of the RL Zoo is laid over preset sb3.{left_out}"))
     log.warning(notes[-1])
-    return {"env": entry[0], "preset": "sb3", **settings}
+    return {"env": zoo.env_of(*entry), "preset": "sb3", **settings}

@@ -44,7 +44,9 @@ class _Once(argparse.Action):
                 lost = [f"{k}={v}" for k, v in earlier.items() if value.get(k, v) != v]
                 value = earlier | value
         elif self.dest in seen and name in SETTINGS and SETTINGS[name].type == tuple[str, ...]:
-            lost, value = [], tuple(dict.fromkeys(checked(name, earlier) + checked(name, value)))
+            later = checked(name, value)  # which empties the list if it is `off`
+            together = tuple(dict.fromkeys(checked(name, earlier) + later))
+            lost, value = ([], together) if later else (lost, later)
         for overruled in lost:
             note = f"{name} {overruled} has no effect, because {option} is given again after it."
             vars(namespace).setdefault("notes", []).append(note)
@@ -84,6 +86,10 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
             command.error(f"{unknown[0]!r} is one argument too many")
         known = re.findall(r"--[a-z-]+", command.format_help())
         advice = advice_on(option, as_option=True) or suggest(option, known)
+        if option == "--dry-run":
+            advice = "`trueppo train` has, and makes the same plan of the same settings."
+        elif arguments.command == "resume" and option[2:].replace("-", "_") in SETTINGS:
+            advice = "To change that setting, edit the run's config.toml."
         raise ConfigError(f"{command.prog} has no option {option}. {advice}")
     arguments.notes = getattr(arguments, "notes", [])
     for note in arguments.notes:
@@ -191,7 +197,8 @@ def _eval(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--opponent", metavar="WHO", help=opponent)
     parser.add_argument("--video", metavar="FILE", help="record one episode, as .mp4 or .gif")
     _add_json(parser)
-    _add_settings(parser, ["seed", "env_kwargs", *NETWORK_PARTS])
+    limits = "max_episode_steps", "episode_cap", "eval_max_steps"
+    _add_settings(parser, ["seed", "env_kwargs", *limits, *NETWORK_PARTS])
 
 
 def _export(parser: argparse.ArgumentParser) -> None:

@@ -7,11 +7,14 @@ import ast
 import functools
 import json
 import re
+import sys
 import tomllib
+from collections.abc import Mapping, Sequence
 from decimal import Decimal
 from types import NoneType, UnionType
 from typing import Any, Literal, Union, get_args, get_origin
 
+import numpy as np
 import pydantic
 
 _OFF = ("off", "none", "null", "false", "no")
@@ -68,11 +71,24 @@ def _respelt(value: Any, option: Any) -> Any:
     if get_origin(option) is tuple:
         if text is not None:
             value = [] if _is_off(text) else re.findall(r"""[^\s,;\[\]()"']+""", text)
-        items = value if isinstance(value, list | tuple) else [value]
+        items = value if isinstance(value, Sequence | np.ndarray) else [value]
         return [_respelt(item, get_args(option)[0]) for item in items]
     if text is None:
-        return value
+        return _plain(value) if get_origin(option) is dict else value
     return table(text) if get_origin(option) is dict else text
+
+
+def _plain(value: Any) -> Any:
+    """OmegaConf's lists as Python's own, which a file can hold.
+
+    A table within a table stays as it is, since an environment may read it by attribute.
+    """
+
+    def listed(item: Any) -> Any:
+        is_list = type(item).__module__ == "omegaconf.listconfig"
+        return sys.modules["omegaconf"].OmegaConf.to_object(item) if is_list else item
+
+    return {k: listed(v) for k, v in value.items()} if isinstance(value, Mapping) else value
 
 
 def _number(value: Any) -> Any:

@@ -125,6 +125,9 @@ class Config(_Provenance):
     )
     obs_clip: float | None = _env(10.0, "Bound on a normalised observation.", above=0)
     normalize_reward: bool = _env(False, "Divide rewards by the std of the discounted return.")
+    center_reward: bool = _env(
+        False, "Also take out the mean reward, so that adding a constant changes nothing."
+    )
     reward_window: float = _env(
         1.0, "The latest share of the run that this std describes.", above=0, least=0, most=1
     )

@@ -135,8 +135,8 @@ def _findings(specimen: Specimen, config: Config, send: Send) -> Iterator[Findin
         (game := GamePlay(specimen, config, announce)).play()
         send("facts", game.facts())
         yield from game.findings()
-    elif env.kind == "batched":
-        with contextlib.closing(BatchedPlayer(specimen, config, announce)) as copies:
+    elif specimen.vector is not None:
+        with contextlib.closing(BatchedPlayer(specimen.vector, config, announce)) as copies:
             yield from at_random(copies)
             yield from copies.findings()
     else:

@@ -7,6 +7,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from trueppo.envs.adapters.base import Adapter
 from trueppo.envs.recording import Recording
 from trueppo.envs.spaces.layouts import Layouts
 from trueppo.envs.spaces.observations import MASK, Arrays
@@ -76,7 +77,7 @@ class VectorEnv(abc.ABC):
     has_time_limit: bool
     workers: int = 0
     was_changed: bool = False  # through `reach`, so that it may differ from a new one
-    clock_keeper: Any = None  # as in `Simulator`
+    adapter: Adapter | None = None  # of a batched simulator
 
     @abc.abstractmethod
     def reset(self) -> None:
@@ -100,6 +101,10 @@ class VectorEnv(abc.ABC):
 
         Returns the environments that start a fresh episode instead, each with the reason.
         """
+
+    def take_log(self) -> dict[str, float]:
+        """The numbers that a batched simulator has logged since the last call."""
+        return {}
 
     def begin_at(self, episodes: np.ndarray) -> None:
         """Start the episode of this number in each environment."""

@@ -10,7 +10,7 @@ import numpy as np
 
 from trueppo.config import Config
 from trueppo.envs import gymnasium_api as api
-from trueppo.envs.adapters.batched import as_vector, clock_keeper, is_batched
+from trueppo.envs.adapters import Adapter, adapted
 from trueppo.envs.contract import PreparedEnv
 from trueppo.envs.players.table import is_game
 from trueppo.envs.settings import EnvSettings
@@ -35,6 +35,7 @@ class Description:
     time_limit: float | None = None  # its own, on an episode's steps
     copies: int = 1  # of a batched simulator
     is_ready: bool = False  # a batched simulator that the user has built, and that we cannot
+    normalizes: tuple[str, ...] = ()  # as in `Adapter`
     is_portable: bool = True  # a worker would build the same environment
     is_published: bool = False  # one of Gymnasium's or Atari's, and so surely no hardware
     # These are measured, where the plan can use them.
@@ -64,14 +65,14 @@ class Specimen:
 
     def __init__(self, source: EnvSource, config: Config, rendered: bool = False) -> None:
         self.source, self.rendered = source, rendered
-        self.vector: Any = None  # of a batched simulator, as a Gymnasium vector environment
+        self.vector: Adapter | None = None  # of a batched simulator
         self._built: Any = None
         if source.game and not config.env_kwargs:
             self.description = _of_atari(source.name, source.game)
             return
         self._built = source.make(EnvSettings.of(config), rendered)
         try:
-            self.vector = as_vector(self._built) if is_batched(self._built) else None
+            self.vector = adapted(self._built)
             self.description = self._described(config)
         except BaseException:
             self.close()
@@ -83,10 +84,14 @@ class Specimen:
             Description, source.name, is_portable=_is_portable(source, config)
         )
         if self.vector is not None:
-            spaces = self.vector.single_observation_space, self.vector.single_action_space
-            limit = np.inf if clock_keeper(self.vector) else None
-            facts = {"copies": self.vector.num_envs, "is_ready": source.simulator is not None}
-            return describe("batched", {ALONE: spaces}, time_limit=limit, **facts)
+            return describe(
+                "batched",
+                {ALONE: (self.vector.observation_space, self.vector.action_space)},
+                time_limit=np.inf if self.vector.has_clocks else None,
+                copies=self.vector.num_envs,
+                is_ready=source.simulator is not None,
+                normalizes=self.vector.normalizes,
+            )
         if is_game(env):
             if not (players := getattr(env, "possible_agents", ())):
                 raise ConfigError(

@@ -13,7 +13,8 @@ from typing import Any
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
-from trueppo.envs.adapters.batched import innermost, is_batched
+from trueppo.envs.adapters import innermost, is_batched
+from trueppo.envs.adapters.base import is_of
 from trueppo.envs.atari import games
 from trueppo.envs.atari.env import AtariEnv
 from trueppo.envs.players.table import is_game
@@ -161,6 +162,10 @@ def resolve(env: EnvLike | EnvSource) -> EnvSource:
     if callable(env):
         name = usercode.placeholder(env)
         return EnvSource(name, _file_safe(name), factory=env)
+    if is_of(env, "mujoco_playground"):
+        raise ConfigError(
+            "Wrap a task of MuJoCo Playground in its RSLRLBraxWrapper, which batches it."
+        )
     raise ConfigError(
         f"The environment is a {type(env).__name__}. Give a Gymnasium id, an Atari game, a "
         "factory, or a Gymnasium vector environment."

@@ -184,7 +184,7 @@ def refuse_mixing(path: Path, first: Trial, cure: str, may_mend: bool = True) ->
         ours = {"env": first.env.name, **to_stored(first.config.replace(seed=seed))}
         ours["init_from"] = start.name if start else "off"
 
-        is_open = may_mend and info.get("status") != "done"
+        is_open, edited = may_mend and info.get("status") != "done", set()
         for name, now in sums.items():
             then = info["checksums"].get(name)
             if name == "init_from" and now == then:  # the same weights, wherever they lie now
@@ -194,7 +194,9 @@ def refuse_mixing(path: Path, first: Trial, cure: str, may_mend: bool = True) ->
             elif now != then and not (is_open and name in ("env", *PARTS)):
                 how = "which cannot be compared" if identity.is_unknown(now) else now
                 theirs[name], ours[name] = f"{theirs[name]} ({then})", f"{ours[name]} ({how})"
+                edited.add(name)
         for name in (name for name in ours if name not in ANYWHERE and ours[name] != theirs[name]):
+            why = " That checksum covers the code and data files that it loads." * (name in edited)
             raise ConfigError(
-                f"{trial} ran with {name} {theirs[name]}, and now it is {ours[name]}. {cure}"
+                f"{trial} ran with {name} {theirs[name]}, and now it is {ours[name]}.{why} {cure}"
             )

@@ -13,6 +13,7 @@ import functools
 import itertools
 import json
 import math
+import sqlite3
 import statistics
 import time
 from collections.abc import Generator, Iterator, Mapping
@@ -34,12 +35,13 @@ from trueppo.planning.given import Given, Start
 from trueppo.planning.values import settle
 from trueppo.runs import folder, recipe
 from trueppo.runs.reading.readers import read_progress
-from trueppo.system import storage
+from trueppo.system import identity, storage
 
 FEWEST_CANDIDATES, _FEWEST_LEADERS, _FEWEST_PAIRS = 4, 3, 4
 _ROUNDS, _PAIRS = 2, 10  # of the race and of the confirmation, where no clock decides
 _ENDS = {"search": 0.5, "race": 0.66, "confirm": 1.0}  # as shares of the minutes
 _FEWEST_RUNS = 24  # that those shares must hold: the last has to fit the fewest pairs
+_DATABASE = "search.db"
 _FRESH_SEEDS, _RUNG, _PROBE_ITERATIONS = 1000, 1 / 3, 4
 
 
@@ -60,14 +62,18 @@ class Search:
     def __post_init__(self) -> None:
         self._optuna, self._running = require("optuna", "tune"), set[str]()
         self._checksums: dict[str, Mapping[str, str]] = {}  # by a candidate's values
+        choices = [getattr(values, "values", ()) for values in self.space.values()]
         first: dict[str, Any] = {
             "format_version": storage.FORMAT_VERSION,
             "space": repr(self.space),
+            "data": None if identity.is_plain(choices) else identity.checksum(choices),
         }
         self.state = folder.read_search(self.path) or first | {"stage": "probe", "spent_s": 0.0}
         cure = f"{self.path} holds a search with other settings. Give another --out."
         if self.state["space"] not in (None, first["space"]):
             raise ConfigError(cure)
+        if self.state.get("data", first["data"]) != first["data"]:
+            raise ConfigError(f"A file that --search names has been edited since. {cure}")
         probe = self._trial("search/candidate-0", {}, 0)
         refuse_mixing((self.path / probe.name).parent, probe, cure, self.state["stage"] == "probe")
         if not (self.path / folder.SEARCH).exists() and any(self.path.glob("[!.]*")):
@@ -106,7 +112,9 @@ class Search:
         optuna = self._optuna
         held.callback(optuna.logging.set_verbosity, optuna.logging.get_verbosity())
         optuna.logging.set_verbosity(optuna.logging.ERROR)
-        store = optuna.storages.RDBStorage(f"sqlite:///{self.path.resolve() / 'search.db'}")
+        # By its path and not a URL, in which `%20` and `?` would mean something else.
+        connect = functools.partial(sqlite3.connect, self.path.resolve() / _DATABASE)
+        store = optuna.storages.RDBStorage(f"sqlite:///{_DATABASE}", {"creator": connect})
         held.callback(store.engine.dispose)
         # The better half goes on. A median of the finished ones alone would rise until none did.
         pruner = optuna.pruners.SuccessiveHalvingPruner(min_resource=1, reduction_factor=2)

@@ -1,6 +1,7 @@
 """All that an agent is: spaces, normalisers and network. Training changes one in place."""
 
 import contextlib
+import logging
 from collections.abc import Iterator
 from typing import Any
 
@@ -11,12 +12,14 @@ import torch
 from trueppo.config import Config
 from trueppo.envs.spaces.actions import ActionLayout
 from trueppo.envs.spaces.layouts import Layouts
-from trueppo.envs.spaces.observations import Arrays
+from trueppo.envs.spaces.observations import VECTOR, Arrays
 from trueppo.networks.actor_critic import ActorCritic
 from trueppo.networks.arrays import on_host
 from trueppo.networks.images.pixels import Pixels
 from trueppo.networks.normalizers import Inputs, ObservationNormalizer, RewardNormalizer
 from trueppo.system.storage import State
+
+log = logging.getLogger(__name__)
 
 _MODE_DEPENDENT = ("Dropout", "BatchNorm")
 
@@ -71,7 +74,7 @@ class Model:
         self._holds_statistics_still = config.obs_statistics == "each_rollout"
         self.obs_normalizer = ObservationNormalizer(observations, config)
         self.reward_normalizer = RewardNormalizer()
-        self.is_inherited = False
+        self.is_inherited = self._has_warned_of_blindness = False
         with torch_seed(seed), torch_threads(1):
             self.network = ActorCritic(observations, actions, config)
 
@@ -121,6 +124,20 @@ class Model:
         """What the network reads, without adding to the statistics."""
         return self.obs_normalizer.normalized(obs)
 
+    def warn_if_blind(self, obs: Arrays) -> None:
+        """Once. The network has learnt nothing about such entries, whatever it were shown."""
+        if self._has_warned_of_blindness or self.obs_normalizer.epsilon:
+            return
+        for column in self.obs_normalizer.unseen(obs[VECTOR], self.observations.actor_width)[:1]:
+            field = next(
+                f for f in self.observations.vectors if f.columns.stop > column >= f.columns.start
+            )
+            self._has_warned_of_blindness = True
+            log.warning(
+                f"Entry {column - field.columns.start} of {field.label} never varied in training, "
+                "and the agent is blind to its value here. Train on cases in which it varies."
+            )
+
     def blank_memory(self, rows: int) -> np.ndarray:
         return np.zeros((rows, self.network.memory_width), np.float32)
 
@@ -142,7 +159,11 @@ class Model:
         return {
             "network": {name: tensor.cpu().numpy().copy() for name, tensor in weights.items()},
             "obs_normalizer": {"moments": self.obs_normalizer.moments.copy()},
-            "reward_normalizer": {"moments": self.reward_normalizer.moments.copy()},
+            "reward_normalizer": {
+                "moments": self.reward_normalizer.moments.copy(),
+                "of_steps": self.reward_normalizer.of_steps.copy(),
+                "offset": self.reward_normalizer.offset,
+            },
         }
 
     def load_state_dict(self, state: State) -> None:
@@ -158,3 +179,5 @@ class Model:
         self.network.load_state_dict({k: torch.tensor(v) for k, v in state["network"].items()})
         self.obs_normalizer.moments[...] = state["obs_normalizer"]["moments"]
         self.reward_normalizer.moments[...] = state["reward_normalizer"]["moments"]
+        self.reward_normalizer.of_steps[...] = state["reward_normalizer"]["of_steps"]
+        self.reward_normalizer.offset = float(state["reward_normalizer"]["offset"])

@@ -115,6 +115,15 @@ class ObservationNormalizer:
             )
         squares[:] = np.maximum(converted, 0)
 
+    def unseen(self, vectors: Array, width: int) -> list[int]:
+        """Among the first columns: those that have only ever had one value, and another here."""
+        count, mean, squares = self.moments[:, :width]
+        constant = np.flatnonzero((count > 0) & (squares == 0))
+        if not len(constant):
+            return []
+        columns: list[int] = constant[(vectors[:, constant] != mean[constant]).any(0)].tolist()
+        return columns
+
     def mean_and_std(self, moments: Array | None = None) -> tuple[Array, Array]:
         """A column that has never varied has an infinite std, and so reads as 0."""
         count, mean, squares = self.moments if moments is None else moments
@@ -128,10 +137,16 @@ class RewardNormalizer:
 
     A rollout is divided by one std, which already includes it. So not even the first rewards
     depend on their units.
+
+    With `center_reward`, the critic learns values less `offset`, which is what the mean reward is
+    worth for ever (Naik et al. 2024, "Reward centering", arXiv:2405.09999). A termination gives
+    that up, so it keeps its meaning.
     """
 
     def __init__(self) -> None:
         self.moments = np.zeros((3, 1))  # of the discounted return
+        self.of_steps = np.zeros((3, 1))  # of the reward itself, where its mean is taken out
+        self.offset = 0.0
         self.is_inherited = False  # they describe another task, until this one has paid a reward
         self.count_returns: Callable[..., None] = _learn_returns  # `batch_statistics` has another
 
@@ -146,14 +161,16 @@ class RewardNormalizer:
 
         A first policy's returns may be a hundred times a good one's, and would shrink its rewards.
         """
-        if (count := self.moments[_COUNT, 0]) > samples:
-            self.moments[[_COUNT, _SQUARES]] *= 1 - samples / count
+        for moments in (self.moments, self.of_steps):
+            if (count := moments[_COUNT, 0]) > samples:
+                moments[[_COUNT, _SQUARES]] *= 1 - samples / count
 
     def learn(
         self,
         rewards: Array,
         starts: Array,
         valid: Array,
+        deaths: Array,
         returns: Array,
         config: Config,
         gamma: float,
@@ -163,15 +180,38 @@ class RewardNormalizer:
             rewards = library(rewards).sign(rewards)
         if not config.normalize_reward:
             return rewards
+        mean = self._mean(
+            rewards, starts, valid, deaths, returns, config.center_reward and gamma < 1
+        )
+        self.offset = mean and mean / (1 - gamma)
+        forgone: Array | float = 0.0
+        if mean:  # what rounding leaves of a constant must not be scaled up into a signal
+            rewards = (rewards - mean) * (abs(rewards - mean) > 1e-12 * abs(mean))
+            forgone = (rewards * 0 + gamma * self.offset) * deaths
         if self.is_inherited:
             new = np.zeros((3, 1))
-            self.count_returns(new, rewards, starts, valid, returns + 0, gamma)
+            self.count_returns(new, rewards - forgone, starts, valid, returns + 0, gamma)
             if new[_MEAN:].any():
                 self.moments[...], self.is_inherited = adapted(self.moments, new, 0.1), False
-        self.count_returns(self.moments, rewards, starts, valid, returns, gamma)
+        self.count_returns(self.moments, rewards - forgone, starts, valid, returns, gamma)
         bound = config.reward_clip or math.inf
-        scaled: Array = (rewards / self.scale).clip(-bound, bound)
+        scaled: Array = (rewards / self.scale).clip(-bound, bound) - forgone / self.scale
         return scaled
+
+    def _mean(
+        self, rewards: Array, starts: Array, valid: Array, deaths: Array, like: Array, centers: bool
+    ) -> float:
+        """It is 0 where a first rollout has terminations: the level is then part of the task."""
+        is_first = self.is_inherited or not self.moments[_COUNT, 0]
+        if is_first or not centers:
+            self.of_steps[...] = 0
+        if centers and is_first:
+            of_deaths = np.zeros((3, 1))
+            self.count_returns(of_deaths, rewards * 0 + deaths, starts, valid, like * 0, 0.0)
+            centers = not of_deaths[_MEAN, 0]
+        if centers and (is_first or self.of_steps[_COUNT, 0]):
+            self.count_returns(self.of_steps, rewards, starts, valid, like * 0, 0.0)
+        return float(self.of_steps[_MEAN, 0])
 
 
 @kernel

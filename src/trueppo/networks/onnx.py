@@ -7,7 +7,6 @@ import logging
 import math
 import warnings
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -19,17 +18,12 @@ from trueppo.errors import ConfigError, require
 from trueppo.networks.coding import FieldEncoder, LeafDecoder
 from trueppo.networks.encoders import Tensors
 from trueppo.networks.model import Model
-from trueppo.system import storage
 
 MASK_INPUT, STATE_INPUT, STATE_OUTPUT = "action_mask", "state", "next_state"
 
 
-def write_onnx(model: Model, path: Path) -> str:
-    """Returns a line that names the graph's inputs and outputs."""
-    if path.suffix == ".safetensors":
-        raise ConfigError(f"{path} is named as an agent file is. Give it a name.onnx.")
+def serialized(graph: "AgentGraph") -> bytes:
     require("onnxscript", "onnx")
-    graph = AgentGraph(model).eval()
     examples = tuple(map(torch.from_numpy, graph.examples.values()))
     batch = torch.export.Dim("batch", max=2**31 - 1)
     try:
@@ -37,8 +31,6 @@ def write_onnx(model: Model, path: Path) -> str:
             program = torch.onnx.export(
                 graph,
                 examples,
-                input_names=list(graph.examples),
-                output_names=graph.output_names,
                 dynamic_shapes=(tuple({0: batch} for _ in examples),),
                 dynamo=True,
                 verbose=False,
@@ -50,12 +42,26 @@ def write_onnx(model: Model, path: Path) -> str:
             "tensor operations, and no branch on a tensor's value."
         ) from None
     assert program is not None
-    storage.write_atomically(path, program.model_proto.SerializeToString())
-    inputs = (
-        f"{k} {v.dtype}[{', '.join(['batch', *map(str, v.shape[1:])])}]"
-        for k, v in graph.examples.items()
-    )
-    return f"Wrote {path}. Inputs: {', '.join(inputs)}. Outputs: {', '.join(graph.output_names)}."
+    _rename(program.model.graph, [*graph.examples, *graph.output_names])
+    return program.model_proto.SerializeToString()  # type: ignore[no-any-return]
+
+
+def _rename(graph: Any, names: list[str]) -> None:
+    """Its inputs and outputs. Whatever else has one of these names gives way."""
+    values = [*graph.inputs, *graph.initializers.values(), *(v for n in graph for v in n.outputs)]
+    taken = {*names, *(value.name for value in values)}
+    for value in (value for value in values if value.name in names):
+        value.name = _unused(value.name, taken)
+    for value, name in zip([*graph.inputs, *graph.outputs], names, strict=True):
+        value.name = name
+
+
+def _unused(name: str, taken: set[str]) -> str:
+    """The name, with as many underscores before it as make it new. It is then taken too."""
+    while name in taken or not name:
+        name = f"_{name}"
+    taken.add(name)
+    return name
 
 
 @contextlib.contextmanager
@@ -83,40 +89,40 @@ class AgentGraph(nn.Module):
         self._model, self._layout = model, model.observations
         self.actor = copy.deepcopy(model.network.actor).cpu()
         self.policy = copy.deepcopy(model.network.policy).cpu()
+        taken: set[str] = set()
         fields = (field for field in self._layout.fields if not field.critic_only)
-        self._fields = {field.name: field for field in fields}
-        self._in: Any = nn.ModuleList(map(FieldEncoder, self._fields.values()))
+        self.fields = {_unused(field.name, taken): field for field in fields}
+        self._in: Any = nn.ModuleList(map(FieldEncoder, self.fields.values()))
         kind = model.actions.distribution
         self._out = nn.ModuleList(LeafDecoder(leaf, kind) for leaf in model.actions.leaves)
         earlier = self._layout.stack - 1
-        frames = [earlier * math.prod(field.frame_shape) for field in self._fields.values()]
+        frames = [earlier * math.prod(field.frame_shape) for field in self.fields.values()]
         memory = 0 if self.actor.memory is None else self.actor.memory.width
         self._widths = [memory, *([1, *frames] if earlier else [])]
 
-        spaces = {name: field.space for name, field in self._fields.items()}
+        spaces = {name: field.space for name, field in self.fields.items()}
         self.examples = {k: np.zeros((2, *space.shape), space.dtype) for k, space in spaces.items()}
-        if model.masked and MASK_INPUT not in self.examples:
-            self.examples[MASK_INPUT] = np.ones((2, model.actions.options), bool)
-        self._state_name = STATE_INPUT
-        while self._state_name in self.examples:  # an observation key may be called so too
-            self._state_name = f"_{self._state_name}"
-        self.output_names = [
-            ".".join(map(str, ("action", *leaf.path))) for leaf in model.actions.leaves
-        ]
+        holders = (k for k, field in self.fields.items() if field.path == (MASK_INPUT,))
+        self.mask_name = next(holders, None) or _unused(MASK_INPUT, taken)
+        if model.masked and self.mask_name not in self.examples:
+            self.examples[self.mask_name] = np.ones((2, model.actions.options), bool)
+        self.state_name = _unused(STATE_INPUT, taken)
+        outputs = [".".join(map(str, ("action", *leaf.path))) for leaf in model.actions.leaves]
         if sum(self._widths):
-            self.examples[self._state_name] = np.zeros((2, sum(self._widths)), np.float32)
-            self.output_names.append(STATE_OUTPUT)
+            self.examples[self.state_name] = np.zeros((2, sum(self._widths)), np.float32)
+            outputs.append(STATE_OUTPUT)
+        self.output_names = [_unused(name, taken) for name in outputs]
 
     def forward(self, *given: Tensor) -> tuple[Tensor, ...]:
         inputs = dict(zip(self.examples, given, strict=True))
-        frames = {encoder.field.name: encoder(inputs[encoder.field.name]) for encoder in self._in}
-        state = inputs.get(self._state_name, given[0].new_zeros((given[0].shape[0], 0)))
+        frames = {k: encoder(inputs[k]) for k, encoder in zip(self.fields, self._in, strict=True)}
+        state = inputs.get(self.state_name, given[0].new_zeros((given[0].shape[0], 0)))
         memory, *stack = state.split(self._widths, 1)  # type: ignore[no-untyped-call]
         if stack:
             frames, stack = self._stacked(frames, stack[0], stack[1:])
 
         features, memory = self.actor(self._network_inputs(frames), memory, None, False)
-        mask = inputs[MASK_INPUT].flatten(1) != 0 if self._model.masked else None
+        mask = inputs[self.mask_name].flatten(1) != 0 if self._model.masked else None
         actions = self.policy(features, mask).sample(None)
         outputs = [decoder(actions) for decoder in self._out]
         if sum(self._widths):
@@ -128,7 +134,7 @@ class AgentGraph(nn.Module):
     ) -> tuple[Tensors, list[Tensor]]:
         stacked, carried = {}, [torch.ones_like(begun)]
         for (name, frame), history in zip(frames.items(), histories, strict=True):
-            *sides, size = self._fields[name].frame_shape
+            *sides, size = self.fields[name].frame_shape
             earlier = history.reshape(-1, *sides, size * (self._layout.stack - 1)).to(frame.dtype)
             if self._layout.repeat_padding:
                 padding = torch.cat([frame] * (self._layout.stack - 1), -1)
@@ -139,9 +145,9 @@ class AgentGraph(nn.Module):
         return stacked, carried
 
     def _network_inputs(self, frames: Tensors) -> Tensors:
-        obs = {field.key: frames[name] for name, field in self._fields.items()}
+        obs = {field.key: frames[name] for name, field in self.fields.items()}
         if VECTOR in obs:
-            vector = torch.cat([frames[k] for k, f in self._fields.items() if f.key == VECTOR], 1)
+            vector = torch.cat([frames[k] for k, f in self.fields.items() if f.key == VECTOR], 1)
             normalizer, width = self._model.obs_normalizer, self._layout.actor_width
             active = normalizer.active[:width]
             if active.any():

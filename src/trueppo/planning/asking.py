@@ -28,28 +28,29 @@ def planned(source: EnvSource, given: Given, machine: Machine) -> Iterator[tuple
     """The plan, and the environment that was built to describe it, until this closes that."""
     paths.require_device(given.value("device", "auto"), machine)  # an environment can take long
     built_with = given.to_build_with()
-    elsewhere = _evaluation_env(source, built_with)  # first, so that the two are never open at once
+    elsewhere, notes = _evaluation_env(source, built_with)  # first: the two are never open at once
     with Specimen(source, built_with) as specimen:
         config = settle(specimen.description, given, machine.processes)
         result = plan(_measured(specimen, config, machine), given, machine)
         if elsewhere is not None:
             _require_fit(result, elsewhere)
-        yield result, specimen
+        yield dataclasses.replace(result, notes=(*result.notes, *notes)), specimen
 
 
-def _evaluation_env(source: EnvSource, config: Config) -> Description | None:
+def _evaluation_env(source: EnvSource, config: Config) -> tuple[Description | None, list[str]]:
     """Any fault in it must show now, and not when the run has trained for hours."""
     is_own = config.eval_env is None and (
         not config.eval_env_kwargs or source.simulator is not None
     )
     if is_own or not config.eval_episodes:
-        return None
+        return None, []
     other = source if config.eval_env is None else resolve(config.eval_env)
     inherited = config.env_kwargs if other is source or other.is_among(source.aliases()) else {}
-    with Specimen(
-        other, config.replace(env_kwargs=inherited | (config.eval_env_kwargs or {}))
-    ) as env:
-        return env.description
+    kwargs = inherited | (config.eval_env_kwargs or {})
+    lost = ", ".join(name for name in config.env_kwargs if name not in kwargs)
+    note = f"eval_env is another environment, and is not given these env_kwargs: {lost}."
+    with Specimen(other, config.replace(env_kwargs=kwargs)) as env:
+        return env.description, [note] if lost else []
 
 
 def _require_fit(plan: Plan, other: Description) -> None:

@@ -121,6 +121,8 @@ def _of_observations(config: Config, layouts: Sequence[Layouts]) -> Iterator[Rul
     has_numbers = config.central_critic or any(field.is_box for field in vectors)
     has_measured = not all(field.is_photograph for field in images)
 
+    is_ignored = set(config.critic_only_keys) <= set(config.ignore_keys)
+    yield is_ignored, "critic_only_keys", "ignore_keys hides those from the critic too"
     yield config.frame_stack == 1, "stack_padding", "frame_stack is 1"
     yield not has_grid, "image_layout", "no observation has two axes of 7 or more"
     yield config.encoder == "mlp", "image_layout", "encoder mlp reads every observation flat"
@@ -166,7 +168,11 @@ def _is_worth_scaling(box: gym.spaces.Box) -> bool:
 
 
 def _of_the_update(given: Given, config: Config) -> Iterator[Rule]:
-    yield not config.normalize_reward, "reward_window reward_clip", "normalize_reward is off"
+    yield (
+        not config.normalize_reward,
+        "center_reward reward_window reward_clip",
+        "normalize_reward is off",
+    )
     discounts = "" if config.normalize_reward else " gamma longest_horizon"
     of_gae = f"gae_lambda value_target bootstrap_time_limit{discounts}"
     yield config.estimate_advantages, of_gae, "estimate_advantages takes the place of GAE"
@@ -237,6 +243,14 @@ def _remarks(env: Description, given: Given, config: Config) -> Iterator[str]:
     for name, (is_limited, why) in limits.items():
         if is_limited and name in chosen:
             yield f"{name} cannot be {getattr(config, name):,} here, because {why}."
+
+    if config.critic_warmup != "auto" and config.critic_warmup >= config.steps:
+        yield "The policy will not learn at all, since critic_warmup covers the whole run."
+    if given.start and (lost := given.start.config.env_kwargs.keys() - config.env_kwargs.keys()):
+        yield (
+            "init_from brings weights, and not the env_kwargs that the agent trained with: "
+            f"{', '.join(sorted(lost))}. Give them again if they belong."
+        )
 
     is_dropped = config.sources.get("sign_rewards") == "environment"
     if is_dropped and preset_settings(config.preset or "default").get("sign_rewards"):

@@ -1,5 +1,6 @@
 """The value of every setting. Later wins: preset, environment, `init_from`, file, options."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -14,6 +15,8 @@ from trueppo.errors import ConfigError
 from trueppo.planning.given import AN_AGENT, Given
 from trueppo.system import usercode
 
+# The groups of observations in Isaac Lab, mjlab and MuJoCo Playground.
+_OF_THE_POLICY, _PRIVILEGED = {"policy", "actor", "state"}, "critic|privileged|teacher"
 _MANY_COPIES = 128  # from which preset many-copies is laid over default
 _FEWEST_ITERATIONS, _MINIBATCH, _MINIBATCHES = 100, 2048, (4, 32)  # with so many
 _ROBOTICS_ITERATIONS = 1500  # rsl_rl counts iterations, whatever the batch
@@ -49,11 +52,12 @@ def _of_simulator(
 ) -> dict[str, Any]:
     if env.kind != "batched" or given.earlier is not None:
         return {}
-    values: dict[str, Any] = {}
+    values: dict[str, Any] = dict.fromkeys(env.normalizes, True)
     observed = env.spaces[ALONE][0]
     groups = set(observed.keys() if isinstance(observed, gym.spaces.Dict) else ())
-    if "critic" in groups and groups & {"policy", "actor"}:  # Isaac Lab's name, and mjlab's
-        values["critic_only_keys"] = ("critic",)
+    privileged = tuple(sorted(g for g in groups if re.search(_PRIVILEGED, str(g))))
+    if privileged and groups & _OF_THE_POLICY:
+        values["critic_only_keys"] = privileged
 
     has_many = base.preset == "default" and env.copies * processes >= _MANY_COPIES
     values |= preset_settings("many-copies") if has_many else {}

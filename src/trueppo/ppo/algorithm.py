@@ -35,7 +35,8 @@ class Algorithm:
         """`remaining` falls from 1 to 0 along the run."""
         config, rollout = self.config, self.critic.valued(rollout)
         steps = self.parts.rewards(rollout), rollout.starts, rollout.valid
-        rewards = self.normalizer.learn(*steps, self.returns, config, self.discount.gamma)
+        deaths = rollout.deaths(config.bootstrap_time_limit)
+        rewards = self.normalizer.learn(*steps, deaths, self.returns, config, self.discount.gamma)
         rollout, updates = self._estimated(replace(rollout, rewards=rewards)), []
 
         halves: list[Half] = ["both"] if config.value_learning_rate is None else ["policy", "value"]

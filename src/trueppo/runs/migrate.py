@@ -9,6 +9,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from trueppo.config import Config
 from trueppo.config.settings import checked
 from trueppo.config.stored import to_stored
@@ -96,7 +98,12 @@ def agent(state: State, version: int) -> State:
         policies = {name: agent(one, version) for name, one in state["policies"].items()}
         return state | {"settings": settings(state["settings"]), "policies": policies}
     added = {"state_width": 0, "env_aliases": aliases_of_name(state["env"])}
-    return added | state | {"settings": settings(state["settings"])}
+    return added | _model(state) | {"settings": settings(state["settings"])}
+
+
+def _model(state: State) -> State:
+    uncentered = {"of_steps": np.zeros((3, 1)), "offset": 0.0}
+    return state | {"reward_normalizer": uncentered | state.get("reward_normalizer", {})}
 
 
 def info(stored: dict[str, Any]) -> dict[str, Any]:
@@ -210,7 +217,8 @@ def _learner(old: State, firsts: State) -> State:
     }
     step_scales = {"policy": 1.0, "value": 1.0} | adam.get("paces", {})
     return {
-        **{name: old[name] for name in ("shuffler", "returns", "model")},
+        **{name: old[name] for name in ("shuffler", "returns")},
+        "model": _model(old["model"]),
         "statistics": dict(
             zip(("hold_still", "inherited_inputs", "inherited_rewards"), flags, strict=True)
         ),

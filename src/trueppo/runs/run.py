@@ -142,7 +142,8 @@ class Run:
         names = [change["name"] for change in changes]
         if self._recorder is not None and self._was_done and names:
             logger.warning(
-                f"{', '.join(names)}: no effect, as the run is finished. To train on, raise steps."
+                f"The change of {', '.join(names)}, or of a file that it loads, has no effect, as "
+                "the run is finished. To train on, raise steps."
             )
         elif self._recorder is not None and not self._was_done:
             if _OF_EVALUATIONS.intersection(names):

@@ -8,6 +8,7 @@ import argparse
 import dataclasses
 import hashlib
 import inspect
+import logging
 import os
 import secrets
 import sys
@@ -19,6 +20,9 @@ import numpy as np
 
 from trueppo.system import usercode
 
+log = logging.getLogger(__name__)
+
+_told: set[Path] = set()
 _SCALARS = (bool, int, float, complex, bytes, type(None), np.generic)
 _UNKNOWN = "unknown-"
 _MOST_FILES = 10_000  # of a data folder
@@ -131,7 +135,16 @@ def _text_of(scope: Mapping[str, Any]) -> list[bytes]:
     """Of a module of the user's, and of theirs that it imports."""
     file = Path(scope.get("__file__") or "")
     is_own = usercode.is_own(scope.get("__name__", ""), scope) and file.is_file()
-    return sorted(text.encode() for text in usercode.sources(file).values()) if is_own else []
+    texts = usercode.sources(file) if is_own else {}
+    for edited in usercode.outdated(texts):
+        if edited not in _told:
+            _told.add(edited)
+            log.warning(
+                f"{edited} was edited after this process imported it, and the old code still runs "
+                "here. To use the new, reload it or start Python again."
+            )
+        raise RuntimeError(edited)
+    return sorted(text.encode() for text in texts.values())
 
 
 def _data_files(name: str | os.PathLike[str]) -> list[Path]:

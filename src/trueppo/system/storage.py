@@ -4,6 +4,7 @@ import contextlib
 import json
 import math
 import os
+import zipfile
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
@@ -147,6 +148,12 @@ def read_state(path: Path, kind: str) -> tuple[State, int]:
     """What `encode_state` wrote, and its format's version. Nothing in it is run or imported."""
     if not path.is_file():
         raise FileError(f"There is no {kind} file at {path}. Check the path.")
+    if zipfile.is_zipfile(path) and path.read_bytes()[:2] == b"PK":
+        raise FileError(
+            f"{path} is a zip archive, as Stable-Baselines3 and torch.save write, and trueppo "
+            f"opens only its own {kind} files. To learn from that agent, give a function that "
+            "calls it as imitate."
+        )
     damaged = FileError(
         f"{path} is {'empty' if path.stat().st_size == 0 else 'truncated, damaged'} or not a "
         f"trueppo {kind} file. Copy it again from where it came."

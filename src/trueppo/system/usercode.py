@@ -7,6 +7,7 @@ import importlib.util
 import inspect
 import operator
 import re
+import struct
 import sys
 import sysconfig
 import zlib
@@ -25,6 +26,8 @@ _PUBLISHED = re.compile(
     r"(pettingzoo\.(classic|butterfly|sisl|atari)|mpe2)(\.[a-z]\w*)+:(parallel_|raw_)?env"
     r"|torch\.optim:[A-Z]\w*"
 )
+_ENTRY = re.compile(r"([\w.]+):[\w./-]+")
+_first_seen: dict[str, tuple[object, str]] = {}  # of a module: its spec, and its file's text then
 _imported_by_files: dict[str, str] = {}  # the modules that a named file brought in, with their text
 LOST_ARGUMENT = "<Python object>"  # what a file holds in place of such a value of env_kwargs
 
@@ -149,6 +152,28 @@ def sources(file: Path) -> dict[Path, str]:
     return texts
 
 
+def outdated(texts: Mapping[Path, str]) -> list[Path]:
+    """Those of these files that were edited after this process imported them."""
+    stems, edited = {name for file in texts for name in (file.stem, file.parent.name)}, []
+    for name in [name for name in sys.modules if name.rpartition(".")[2] in stems]:
+        scope = vars(sys.modules[name])
+        if (file := Path(scope.get("__file__") or "").resolve()) not in texts:
+            continue
+        if _first_seen.get(name, [None])[0] is not scope["__spec__"]:  # a reload makes a new one
+            _first_seen[name] = scope["__spec__"], texts[file] if _is_as_compiled(file) else ""
+        edited += [file] if _first_seen.get(name, (None, texts[file]))[1] != texts[file] else []
+    return edited
+
+
+def _is_as_compiled(file: Path) -> bool:
+    """Python's cache keeps the time and size that the file had at its import."""
+    cache, now = Path(importlib.util.cache_from_source(str(file))), file.stat()
+    if sys.dont_write_bytecode or not cache.is_file():
+        return True
+    is_by_hash, *then = struct.unpack_from("<3L", cache.read_bytes(), 4)
+    return bool(is_by_hash) or then == [int(now.st_mtime) % 2**32, now.st_size]
+
+
 def _imported_files(file: Path, text: str) -> Iterator[Path]:
     """Nothing is imported to find them."""
     for level, dotted in _imports(text):
@@ -180,7 +205,13 @@ def _imports(text: str) -> list[tuple[int, str]]:
     names = [(0, a.name) for node in nodes if isinstance(node, ast.Import) for a in node.names]
     for node in (node for node in nodes if isinstance(node, ast.ImportFrom)):
         names += [(node.level, f"{node.module or ''}.{a.name}".lstrip(".")) for a in node.names]
-    return names
+    # Text imports too, as an entry point or through `importlib.import_module`.
+    texts = [node.value for node in nodes if isinstance(node, ast.Constant)]
+    names += [(0, found[1]) for t in texts if isinstance(t, str) and (found := _ENTRY.fullmatch(t))]
+    for call in (node for node in nodes if isinstance(node, ast.Call) and node.args):
+        if ast.unparse(call.func).endswith("import_module") and (first := call.args[0]):
+            names += [(0, str(first.value))] if isinstance(first, ast.Constant) else []
+    return [(level, name) for level, name in names if name.partition(".")[0].isidentifier()]
 
 
 def _make_importable(folder: Path) -> None:

@@ -11,7 +11,7 @@ from trueppo.config import Config
 from trueppo.diagnosis.environment.player import Policy, Step, calling
 from trueppo.diagnosis.findings import Finding, report
 from trueppo.envs import contract
-from trueppo.envs.description import Specimen
+from trueppo.envs.adapters import Adapter
 from trueppo.envs.settings import UNIFORM_ACTIONS, EnvSettings
 from trueppo.envs.spaces.observations import MASK
 from trueppo.envs.vector.batch import Batch
@@ -32,8 +32,8 @@ class BatchedPlayer:
 
     reuses_buffer = has_limit = False  # simulators may reuse their arrays, and hide their limits
 
-    def __init__(self, specimen: Specimen, config: Config, announce: Callable[[str], None]) -> None:
-        self._announce, self.env = announce, specimen.vector
+    def __init__(self, adapter: Adapter, config: Config, announce: Callable[[str], None]) -> None:
+        self._announce, self.env = announce, adapter
         settings = EnvSettings.of(
             config, num_envs=self.env.num_envs, rollout_steps=1, **UNIFORM_ACTIONS
         )
@@ -73,9 +73,9 @@ class BatchedPlayer:
 
     def findings(self) -> Iterator[Finding]:
         """What only a batch can get wrong."""
-        if self._simulator.is_guess:
+        if self.env.is_guess:
             yield report("reset-mode", mode=self._simulator.mode.value)
-        if self._simulator.has_lacked_final_obs:
+        if self._simulator.final_obs_watch.has_lacked:
             yield report("no-final-obs")
         if self._batch.num_envs > 1 and self._are_twins():
             yield report("identical-copies", copies=self._batch.num_envs, steps=_TWIN_STEPS)

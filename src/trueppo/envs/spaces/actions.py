@@ -170,6 +170,20 @@ class ActionLayout:
             flat[leaf.key][:, leaf.columns] = values
         return flat
 
+    def overshoot(self, actions: Any) -> float:
+        """How far the farthest number of these raw actions lies outside, beyond rounding."""
+        farthest = 0.0
+        for leaf in (leaf for leaf in self.leaves if leaf.key == CONTINUOUS):
+            values = as_array(tree.pick(actions, leaf.path)).reshape(-1, leaf.low.size)
+            excess = np.abs(values - values.clip(leaf.low, leaf.high))
+            farthest = max(farthest, excess[excess > 1e-5 * (1 + np.abs(values))].max(initial=0))
+        return farthest
+
+    def require_allowed(self, actions: Arrays, masks: np.ndarray) -> None:
+        chosen = np.take_along_axis(masks, actions[DISCRETE] + self.edges[:-1], axis=1)
+        if not chosen.all():
+            raise ValueError("an action is one that its action_mask forbids")
+
     def decode_batch(self, actions: Arrays) -> Any:
         """New arrays with a batch axis, in the space's structure."""
         return tree.nest(self.space, (self._decode_leaf(leaf, actions) for leaf in self.leaves))

@@ -10,6 +10,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from trueppo.envs.adapters.base import Adapter, SeedOf
 from trueppo.envs.contract import Step, VectorEnv
 from trueppo.envs.settings import EnvSettings
 from trueppo.envs.spaces.layouts import Layouts
@@ -19,7 +20,6 @@ from trueppo.system.jit import Array, entry
 from trueppo.system.storage import State
 
 Seeds = Callable[[int, int], int]  # from the numbers of an environment and of its episode
-SeedOf = Callable[[int], int]  # the seed of a row's present episode
 _CANNOT_BE_SAVED = (
     "the state of your own vector environment cannot be saved. Weights, optimiser, normalisers and "
     "counters go on; whatever the simulator keeps, such as a curriculum, is as you built it"
@@ -33,7 +33,7 @@ class Simulator(Protocol):
     raw_obs: list[np.ndarray]
     raw_masks: np.ndarray
     has_time_limit: bool = False
-    clock_keeper: Any = None  # what has each copy's clock as `episode_length_buf`, if anything
+    adapter: Adapter | None = None  # of another library's
     device: Any = None  # of a simulator that speaks tensors
     # Where learning differs from scoring: each row's reward, and whether its learning episode ends.
     signal: tuple[np.ndarray, np.ndarray] | None = None
@@ -60,6 +60,9 @@ class Simulator(Protocol):
     def final_info(self, rows: list[int]) -> dict[int, dict[str, float]]:
         """The numbers in the latest `info` of rows that have ended. Empty ones may be left out."""
 
+    def take_log(self) -> dict[str, float]:
+        return {}
+
     @abc.abstractmethod
     def reach(self, method: str, name: str, /, *args: Any, **kwargs: Any) -> list[Any]: ...
 
@@ -82,7 +85,7 @@ class Batch(VectorEnv):
         self.num_envs, self.layouts = count, layouts = simulator.num_envs, simulator.layouts
         self.latest = latest or Step.allocate(layouts, count, len(settings.rollout_info_keys))
         self.has_time_limit = bool(settings.time_limit) or simulator.has_time_limit
-        self.clock_keeper = simulator.clock_keeper
+        self.adapter = simulator.adapter
         # Of each row's open episode: its number, and its score and length so far.
         self.episodes, self.scores = np.full(count, -1), np.zeros(count)
         self.lengths = np.zeros(count, np.int64)
@@ -177,6 +180,9 @@ class Batch(VectorEnv):
     def reach(self, method: str, name: str, /, *args: Any, **kwargs: Any) -> list[Any]:
         self.was_changed |= method != "get_attr"
         return self.simulator.reach(method, name, *args, **kwargs)
+
+    def take_log(self) -> dict[str, float]:
+        return self.simulator.take_log()
 
     def state_dict(self) -> list[State]:
         """Only a list of environments can return to its episodes: see `replay`."""

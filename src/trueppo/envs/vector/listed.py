@@ -8,12 +8,13 @@ import gymnasium as gym
 import numpy as np
 
 from trueppo.envs import gymnasium_api as api
+from trueppo.envs.adapters.base import SeedOf
 from trueppo.envs.contract import MASK_NAME, PreparedEnv, Step
 from trueppo.envs.settings import EnvSettings
 from trueppo.envs.spaces import tree
 from trueppo.envs.spaces.layouts import Layouts
 from trueppo.envs.spaces.observations import Arrays, BadValue
-from trueppo.envs.vector.batch import SeedOf, Simulator
+from trueppo.envs.vector.batch import Simulator
 from trueppo.errors import ConfigError, Error, suggest
 
 Factory = Callable[[], gym.Env[Any, Any]]

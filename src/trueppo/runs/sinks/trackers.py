@@ -5,9 +5,11 @@ import logging
 import math
 import os
 import queue
+import re
 import tempfile
 import threading
 import time
+import zlib
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -20,7 +22,7 @@ from trueppo.system.storage import State
 log = logging.getLogger(__name__)
 
 _PATIENCE_S, _MOST_WAITING = 60.0, 10_000
-_LONGEST_VALUE = 500
+_LONGEST_VALUE, _LONGEST_NAME = 500, 240
 _ID_TAG = "trueppo.id"
 
 
@@ -31,10 +33,13 @@ class _Mlflow:
         self, mlflow: Any, run_id: str, name: str, settings: State, _: Path | None
     ) -> None:
         self._entities, self._client = mlflow.entities, (client := mlflow.MlflowClient())
-        title = os.environ.get("MLFLOW_EXPERIMENT_NAME", "trueppo")
-        with contextlib.suppress(mlflow.MlflowException):  # it exists already
-            client.create_experiment(title)
-        experiment = client.get_experiment_by_name(title).experiment_id
+        title = os.environ.get("MLFLOW_EXPERIMENT_NAME")
+        experiment = None if title else os.environ.get("MLFLOW_EXPERIMENT_ID")
+        if not experiment:
+            with contextlib.suppress(mlflow.MlflowException):  # it exists already
+                client.create_experiment(title or "trueppo")
+            experiment = client.get_experiment_by_name(title or "trueppo").experiment_id
+        self._names: dict[str, str] = {}
         earlier = client.search_runs([experiment], f"tags.`{_ID_TAG}` = '{run_id}'")
         run = (
             earlier[0]
@@ -58,12 +63,20 @@ class _Mlflow:
     def log(self, step: int, values: Mapping[str, float]) -> None:
         if step > self._logged_to:
             now, row = int(time.time() * 1000), {**values, "global_step": step}
-            names = ("".join(c if c.isalnum() or c in "_-./" else "_" for c in k) for k in row)
-            metrics = (
-                self._entities.Metric(k, v, now, step)
-                for k, v in zip(names, row.values(), strict=True)
+            metrics = [self._entities.Metric(self._name(k), v, now, step) for k, v in row.items()]
+            self._client.log_batch(self._id, metrics)
+
+    def _name(self, column: str) -> str:
+        """MLflow refuses a whole batch for one name that is long, or is no normal path."""
+        if column not in self._names:
+            parts = re.sub(r"[^\w./-]", "_", column).split("/")
+            name = "/".join(re.sub(r"^\.+|^$", "_", part) for part in parts)[:_LONGEST_NAME]
+            name = re.sub(r"[/.]$", "_", name)
+            is_taken = name != column and name in self._names.values()
+            self._names[column] = (
+                f"{name}_{zlib.crc32(ascii(column).encode()):08x}" if is_taken else name
             )
-            self._client.log_batch(self._id, list(metrics))
+        return self._names[column]
 
     def end(self, status: str, agent: Path | None) -> None:
         if agent is not None:

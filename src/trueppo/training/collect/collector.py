@@ -79,7 +79,7 @@ class EnvCollector:
         return [rollout], Endings.side_by_side(self._ranks.gather(ours), self.envs.num_envs)
 
     def columns(self, measures: list[Row], endings: Endings) -> Row:
-        return measures[0]
+        return measures[0] | self.envs.take_log()
 
     def conclude(self, iteration: int) -> None:
         pass

@@ -4,7 +4,7 @@ So every row is treated as if its episode might have ended, and faults are named
 end. Resets, which are rare, go through the host's batch.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +15,8 @@ from trueppo.envs.contract import VectorEnv
 from trueppo.envs.recording import Endings
 from trueppo.envs.spaces import tree
 from trueppo.envs.spaces.observations import MASK
-from trueppo.envs.vector.foreign import ForeignVector, final_obs_in
+from trueppo.envs.vector.foreign import ForeignVector
+from trueppo.envs.vector.reported import is_of_the_batch
 from trueppo.errors import EnvError, suggest
 from trueppo.networks.coding import FieldEncoder, LeafDecoder
 from trueppo.networks.encoders import Tensors
@@ -83,7 +84,7 @@ class DeviceRecording(NamedTuple):
                     f"the run: its {name} holds NaN or infinity. Correct what its step returns."
                 )
         if (cut & ~self._column("has final obs")).any():
-            simulator.warn_of_missing_final_obs()
+            simulator.final_obs_watch.lacks()
         times, rows = places = (died | cut).nonzero(as_tuple=True)
         names = {name: None for row in self.outcomes for name in row if name.startswith("final/")}
         info: dict[int, dict[str, float]] = {}
@@ -92,7 +93,8 @@ class DeviceRecording(NamedTuple):
                 if value == value:
                     info.setdefault(place, {})[name.removeprefix("final/")] = value
         scores, lengths = self._column("scores")[places], self._column("lengths")[places]
-        columns: Any = (c.cpu().numpy() for c in (rows, scores, lengths, died[places], times))
+        columns: Any = [c.cpu().numpy() for c in (rows, scores, lengths, died[places], times)]
+        simulator.reset_watch.saw(columns[0], *columns[2:4])
         played = np.full(len(self.outcomes), simulator.num_envs)
         return Endings(*columns, info, played, steps_before)  # type: ignore[call-arg]
 
@@ -103,7 +105,7 @@ class DeviceBatch(VectorEnv):
     def __init__(self, host: Any) -> None:
         self._host, self._simulator, device = host, host.simulator, host.simulator.device
         self.num_envs, self.has_time_limit = host.num_envs, host.has_time_limit
-        self.layouts, self.clock_keeper = host.layouts, host.clock_keeper
+        self.layouts, self.adapter = host.layouts, host.adapter
         layouts = host.layouts
         self._encoders = [FieldEncoder(field).to(device) for field in layouts.observations.fields]
         actions = layouts.actions
@@ -120,11 +122,14 @@ class DeviceBatch(VectorEnv):
     def step(self, actions: Any) -> Any:
         step, space = self.latest, self.layouts.actions.space
         given = tree.nest(space, (decoder(actions) for decoder in self._decoders))
-        obs, rewards, terminated, truncated, info = self._simulator.vector.step(given)
-        rewards = self._each_row("the rewards", rewards).to(torch.float64, copy=True)
-        step.terminated = self._each_row("terminated", terminated) != 0
-        step.truncated = (self._each_row("truncated", truncated) != 0) & ~step.terminated
-        ended, final = step.terminated | step.truncated, final_obs_in(info)
+        stepped = self._simulator.adapter.step(given)
+        self._simulator.logged.add(stepped.logged)
+        obs, final, info = stepped.obs, stepped.final_obs, stepped.info
+        final_info = info if stepped.final_info is None else stepped.final_info
+        rewards = self._each_row("the rewards", stepped.rewards).to(torch.float64, copy=True)
+        step.terminated = self._each_row("terminated", stepped.terminated) != 0
+        step.truncated = (self._each_row("truncated", stepped.truncated) != 0) & ~step.terminated
+        ended = step.terminated | step.truncated
         # Without a last observation, the one before the step stands in for it.
         last, step.obs = step.obs if final is None else self._encoded(final), self._encoded(obs)
         step.final_obs = {
@@ -134,7 +139,7 @@ class DeviceBatch(VectorEnv):
         scores, lengths = self._scores + rewards, self._lengths + 1
         self._scores, self._lengths = torch.where(ended, 0, scores), torch.where(ended, 0, lengths)
         numbers, seen = (
-            self._info_numbers(info, ended),
+            self._info_numbers(info, final_info, ended),
             (*step.obs.values(), *step.final_obs.values()),
         )
         step.outcome = {
@@ -148,7 +153,7 @@ class DeviceBatch(VectorEnv):
             "observation is finite": _all_finite(seen, ended),
             "info is finite": _all_finite(numbers.values(), ended),
             **numbers,
-            **self._final_numbers(info.get("final_info")),
+            **self._final_numbers(final_info),
         }
         return step
 
@@ -177,10 +182,10 @@ class DeviceBatch(VectorEnv):
             layout.frames(field, obs)[:] = encoder(value.detach().reshape(shape))
         return obs
 
-    def _info_numbers(self, info: dict[str, Any], ended: Tensor) -> Tensors:
+    def _info_numbers(self, info: Any, final_info: Any, ended: Tensor) -> Tensors:
         numbers = {}
         for key in self._simulator.info_keys:
-            now, last = _at(info, key), _at(info.get("final_info"), key)
+            now, last = _at(info, key), _at(final_info, key)
             if now is None:
                 cure = "Each of rollout_info_keys must be in every info."
                 raise EnvError(f"The simulator's info has no {key!r}. {suggest(key, info)} {cure}")
@@ -188,12 +193,20 @@ class DeviceBatch(VectorEnv):
             numbers[f"info/{key}"] = now if last is None else torch.where(ended, last.view(-1), now)
         return numbers
 
-    def _final_numbers(self, final_info: Any) -> Tensors:
-        return {
-            f"final/{key}": value.detach().to(torch.float64, copy=True)
-            for key, value in (final_info.items() if isinstance(final_info, dict) else ())
-            if isinstance(value, Tensor) and value.shape == (self.num_envs,) and key[:1] != "_"
-        }
+    def _final_numbers(self, info: Any, prefix: str = "final/") -> Tensors:
+        """Named as `numbers_in` names them on the host."""
+        numbers: Tensors = {}
+        for key, value in info.items() if isinstance(info, Mapping) else ():
+            if is_of_the_batch(key):
+                continue
+            if isinstance(value, Mapping):
+                numbers |= self._final_numbers(value, f"{prefix}{key}.")
+            elif isinstance(value, Tensor) and value.shape == (self.num_envs,):
+                numbers[f"{prefix}{key}"] = value.detach().to(torch.float64, copy=True)
+        return numbers
+
+    def take_log(self) -> Any:
+        return self._host.take_log()
 
     def reset(self) -> None:
         self._host.reset()

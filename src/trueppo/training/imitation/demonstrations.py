@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import optree
 
 from trueppo.envs.contract import MASK_NAME
 from trueppo.envs.spaces import tree
@@ -22,6 +23,7 @@ _NAMES = {
     "starts": ("episode_starts", "starts"),
     "ends": (
         "dones",
+        "done",
         "terminals",
         "terminations",
         "terminated",
@@ -29,6 +31,7 @@ _NAMES = {
         "truncations",
         "truncated",
     ),
+    "indices": ("indices",),  # where the actions of each later episode begin
     "masks": (MASK_NAME, f"{MASK_NAME}s", "masks"),
 }
 
@@ -52,7 +55,7 @@ def read(given: Any, layouts: Layouts) -> Iterator[Stretch]:
         is_file = path.is_file() or path.suffix.lower() == ".npz"
         given = _read_npz(path) if is_file else _open_minari(str(given), path)
     if isinstance(given, Mapping):
-        yield _of_table(given, layouts)
+        yield from _of_table(given, layouts)
     elif hasattr(given, "iterate_episodes"):
         for episode in given.iterate_episodes():
             count, masks = len(episode.rewards), (episode.infos or {}).get(MASK_NAME)
@@ -69,7 +72,8 @@ def _read_npz(path: Path) -> dict[str, np.ndarray]:
             size = sum(member.file_size for member in archive.infolist())
         machine.require_memory(3 * size, str(path), "the number of demonstrations")
         with np.load(path, allow_pickle=False) as arrays:
-            return dict(arrays)
+            # Others, such as `infos`, may hold pickles. They are never read.
+            return {key: arrays[key] if _role(key) else np.empty(0) for key in arrays}
     except ConfigError:
         raise
     except Exception as error:  # zipfile, zlib and NumPy each have errors of their own
@@ -95,16 +99,47 @@ def _open_minari(name: str, path: Path) -> Any:
         ) from None
 
 
-def _of_table(table: Mapping[str, Any], layouts: Layouts) -> Stretch:
+def _role(key: str) -> str | None:
+    first = re.split("[/.]", key)[0].strip().lower()
+    return next((role for role, names in _NAMES.items() if first in names), None)
+
+
+def _of_table(table: Mapping[str, Any], layouts: Layouts) -> Iterator[Stretch]:
     by_role: dict[str, dict[str, Any]] = {role: {} for role in _NAMES}
     for key, array in table.items():
-        first, *rest = re.split("[/.]", key, maxsplit=1)
-        for role in (role for role, names in _NAMES.items() if first.strip().lower() in names):
-            by_role[role][first if role == "ends" else "".join(rest).replace("/", ".")] = array
+        if role := _role(key):
+            name = key if role == "ends" else re.sub(r"^[^/.]*[/.]?", "", key).replace("/", ".")
+            if name in by_role[role] and not np.array_equal(by_role[role][name], array):
+                raise FileError(f"{key!r} and another array both hold the {role}. Keep one.")
+            by_role[role][name] = array
     observations = _nested(by_role, "observations", layouts.observations.space, table)
     actions = _nested(by_role, "actions", layouts.actions.space, table)
+    masks = by_role["masks"].get("")
     count = len(np.atleast_1d(tree.pick(actions, layouts.actions.leaves[0].path)))
-    starts = np.arange(count) == 0
+    starts = _starts(by_role, count)
+
+    def without_last(array: Any) -> Any:
+        """Each episode may have one more observation, which no action followed."""
+        if np.ndim(array) == 0 or len(array) == count:
+            return array
+        if len(array) == count + starts.sum():
+            return np.asarray(array)[np.arange(count) + starts.cumsum() - 1]
+        if len(array) == count + 1:  # one stream, whose episodes were reset in their last step
+            return array[:-1]
+        raise FileError(
+            f"There are {len(array):,} observations for {count:,} actions in {starts.sum():,} "
+            "episodes. Give one for each action, or one more for each episode."
+        )
+
+    observations, masks = (
+        optree.tree_map(without_last, nested, is_leaf=lambda node: isinstance(node, list))
+        for nested in (observations, masks)
+    )
+    yield Stretch(observations, actions, masks, starts)
+
+
+def _starts(by_role: Mapping[str, Mapping[str, Any]], count: int) -> np.ndarray:
+    starts: np.ndarray = np.arange(count) == 0
     for role, shift in (("starts", 0), ("ends", 1)):
         for flags in map(np.ravel, by_role[role].values()):
             if len(flags) != count:
@@ -112,7 +147,11 @@ def _of_table(table: Mapping[str, Any], layouts: Layouts) -> Stretch:
                     f"There are {len(flags)} flags of {role} for {count} actions. Match them."
                 )
             starts |= np.roll(flags != 0, shift)
-    return Stretch(observations, actions, by_role["masks"].get(""), starts)
+    for indices in map(np.ravel, by_role["indices"].values()):
+        if not np.isin(indices, np.arange(count + 1)).all():
+            raise FileError(f"`indices` must be places among the {count:,} actions. Correct them.")
+        starts |= np.isin(np.arange(count), indices)
+    return starts
 
 
 def _nested(by_role: Mapping[str, Any], role: str, space: Any, table: Mapping[str, Any]) -> Any:

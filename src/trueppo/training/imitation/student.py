@@ -93,7 +93,7 @@ class _Student:
 
     def see_one(self, turn: Turn, action: Any, is_first: bool) -> None:
         masks = None if turn.mask is None else [turn.mask]
-        self._add(turn.obs, action, masks, np.array([is_first]))
+        self._add(turn.obs, action, masks, np.array([is_first]), is_recorded=False)
 
     def see(self, stretch: demonstrations.Stretch) -> None:
         layouts, count = self._model, len(stretch.starts)
@@ -105,7 +105,14 @@ class _Student:
             obs, actions = (_rows(nested, span, count) for nested in stretch[:2])
             self._add(obs, actions, None if masks is None else masks[span], stretch.starts[span])
 
-    def _add(self, observations: Any, actions: Any, masks: Any, starts: np.ndarray) -> None:
+    def _add(
+        self,
+        observations: Any,
+        actions: Any,
+        masks: Any,
+        starts: np.ndarray,
+        is_recorded: bool = True,
+    ) -> None:
         model, count = self._model, len(starts)
         earlier = None if starts[0] or model.observations.stack == 1 else self._frames
         try:
@@ -115,9 +122,12 @@ class _Student:
             flat = model.actions.encode(actions, count)
             if not np.isfinite(flat[CONTINUOUS]).all():
                 raise BadValue("an action holds NaN or infinity")
+            if is_recorded and (excess := model.actions.overshoot(actions)):
+                raise BadValue(f"an action lies {excess:.3g} outside its bounds; clip or scale it")
             self._frames = obs
             if model.masked and masks is not None:
                 obs = obs | {MASK: given.masks(model.actions, masks, count)}
+                model.actions.require_allowed(flat, obs[MASK])
         except (BadValue, ValueError, TypeError, LookupError) as problem:
             raise ConfigError(
                 f"What is to be imitated does not fit the environment: {problem}. Give "
