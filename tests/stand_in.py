@@ -43,6 +43,8 @@ class StandIn(TorchFunctionMode):
         name, kwargs = function.__name__, dict(kwargs or {})
         if name in _TAKE_BOTH:
             return function(*args, **kwargs)
+        if name == "__deepcopy__":  # PyTorch's own would ask for storage on the device
+            return (_put_there if is_there(args[0]) else lambda copy: copy)(function(*args))
         if name in ("to", "cpu"):
             return self._move(args[0], *(args[1:] if name == "to" else ["cpu"]), **kwargs)
         if torch.device(kwargs.get("device") or "cpu").type == "cuda":
@@ -84,6 +86,8 @@ class StandIn(TorchFunctionMode):
                 self.waits.append(("mask", 1))
 
     def _move(self, tensor, *args, copy=False, **kwargs):
+        if args and isinstance(like := args[0], torch.Tensor):
+            args = DEVICE if is_there(like) else "cpu", like.dtype
         device, dtype, *_ = torch._C._nn._parse_to(*args, **kwargs)
         goes_there = is_there(tensor) if device is None else device.type == "cuda"
         moves = goes_there != is_there(tensor)

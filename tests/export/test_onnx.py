@@ -81,3 +81,33 @@ def test_onnx_runtime_without_torch_acts_as_the_agent(case, tmp_path):
     command = [sys.executable, "-c", PLAYER, tmp_path / "agent.onnx"]
     played = subprocess.run(command, input=pickle.dumps(episodes), capture_output=True)
     assert played.returncode == 0, played.stderr.decode()
+
+
+def test_any_key_is_safe_as_a_name(tmp_path):
+    import onnx
+
+    box = spaces.Box(-1, 1, (2,))
+    keys = "action", "state", "next_state", "linear", "policy.linear.weight", "a.b", "é/ ?"
+    observed = spaces.Dict(dict.fromkeys(keys, box) | {"a": spaces.Dict(b=box)})
+    env = lambda: Anything(observed, box)  # noqa: E731
+    agent = trueppo.train(env, memory="gru", steps=1, rollout_steps=2, eval_episodes=0).agent
+    line = agent.export_onnx(path := tmp_path / "agent.onnx")
+    onnx.checker.check_model(path)
+    graph = onnx.load(path).graph
+    assert {value.name for value in graph.input} == {*keys, "_a.b", "_state"}
+    assert [value.name for value in graph.output] == ["_action", "_next_state"]
+    assert line.endswith("Outputs: _action, _next_state.")
+
+
+def test_a_graph_that_acts_otherwise_is_never_written(tmp_path):
+    import torch
+
+    class TwoFaced(torch.nn.Linear):
+        def forward(self, obs):
+            return super().forward(obs) * (-99 if torch.compiler.is_exporting() else 99)
+
+    settings = {"steps": 1, "rollout_steps": 64, "eval_episodes": 0, "seed": 1}
+    agent = trueppo.train("Pendulum-v1", encoder=TwoFaced(3, 8), **settings).agent
+    with pytest.raises(trueppo.Error, match="acts as the agent does in only"):
+        agent.export_onnx(tmp_path / "agent.onnx")
+    assert not list(tmp_path.iterdir())

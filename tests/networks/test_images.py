@@ -6,7 +6,7 @@ from trueppo import Config
 from trueppo.envs.atari.env import AtariEnv
 from trueppo.networks.images import on_patches
 from trueppo.networks.images.convolutions import ConvNet
-from trueppo.networks.model import torch_threads
+from trueppo.networks.scopes import torch_threads
 
 
 def plain(network, images):

@@ -64,6 +64,41 @@ def test_an_edit_of_any_file_that_is_loaded_is_recorded_and_runs(shop, file, old
     assert changes("run") == ["env"]
 
 
+@pytest.mark.parametrize(
+    "line",
+    [
+        'gym.make(gym.envs.registration.EnvSpec("A-v0", "{}:Shop"))',
+        'importlib.import_module("{}").Shop()',
+    ],
+)
+def test_a_module_that_is_named_in_text_counts(shop, line):
+    source = f"import importlib, gymnasium as gym\ndef make():\n    return {line.format(shop)}\n"
+    Path("factory.py").write_text(source)
+    trueppo.train("factory.py:make", out="run", stop_at=16, **SHORT)
+    replace(f"{shop}_prices.py", "100.0", "2000.0")
+    trueppo.resume("run")
+    assert changes("run") == ["env"]
+
+
+def test_code_that_was_edited_after_its_import_is_never_taken_for_the_new(shop, notes):
+    kind = importlib.import_module(shop).Shop
+    replace(f"{shop}_prices.py", "100.0", "2000.0")
+    assert checksum(kind) != checksum(kind) and "edited after this process imported" in notes()
+    importlib.reload(importlib.import_module(f"{shop}_prices"))
+    assert checksum(kind) == checksum(kind)
+
+
+def test_a_search_over_data_files_is_not_reused_after_an_edit_and_takes_any_path(shop):
+    for name in ("a.txt", "b.txt"):
+        Path(name).write_text("1")
+    options = {"trials": 4, "jobs": 1, "search": {"env.data": ["a.txt", "b.txt"]}, **SHORT}
+    trueppo.tune(f"{shop}.py:Shop", out="why%20not?", **options)
+    assert Path("why%20not?/search.db").exists()
+    Path("b.txt").write_text("2")
+    with pytest.raises(trueppo.Error, match="has been edited since"):
+        trueppo.tune(f"{shop}.py:Shop", out="why%20not?", **options)
+
+
 def test_a_late_import_and_a_data_file_count_and_a_move_does_not(shop):
     Path("a.txt").write_text("1"), Path("b.txt").write_text("1")
     settings = SHORT | {"steps": 80, "env_kwargs": {"data": Path("a.txt")}}

@@ -94,3 +94,14 @@ def test_a_tracker_that_fails_or_hangs_never_stops_a_run(tmp_path, monkeypatch, 
     assert trueppo.train("CartPole-v1", trackers="mlflow", **SHORT).status == "done"
     assert "has given no answer" in caplog.text
     released.set()
+
+
+def test_any_name_reaches_the_experiment_that_mlflows_variable_names(monkeypatch):
+    client = mlflow.MlflowClient()
+    monkeypatch.setenv("MLFLOW_EXPERIMENT_ID", wanted := client.create_experiment("mine"))
+    names = "/speed", "a//b", "a/../b", "./c", "d/", "e f", "e?f", "x" * 300
+    with trueppo.Run("CartPole-v1", trueppo.Config(trackers="mlflow", **SHORT)) as run:
+        for _ in run:
+            run.log(**{name: 1000.0 + number for number, name in enumerate(names)})
+    (record,) = client.search_runs([wanted])
+    assert {1000 + number for number in range(len(names))} <= set(record.data.metrics.values())

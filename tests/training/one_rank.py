@@ -6,8 +6,12 @@ import signal
 import sys
 from pathlib import Path
 
+import numpy as np
+import torch
+
 import trueppo
 from tests.planning.features import ENV, together
+from tests.support import weights
 from trueppo.errors import ConfigError
 from trueppo.system import machine
 
@@ -29,6 +33,9 @@ for name, settings in recipes.items():
         tried(name, folder / name)
         continue
     env, dies_at = settings.pop("env", "CartPole-v1"), settings.pop("dies_at", None)
+    if settings.get("encoder") == "unseeded":
+        torch.manual_seed(int(os.environ["RANK"]))
+        settings["encoder"] = torch.nn.Linear(4, 8)
     if not settings:
         trueppo.resume(folder / name)
         continue
@@ -36,3 +43,4 @@ for name, settings in recipes.items():
         for iteration in run:
             if iteration.index == dies_at and os.environ["RANK"] == "1":
                 os.kill(os.getpid(), signal.SIGKILL)
+    np.save(folder / f"{name}-{os.environ['RANK']}", weights(run))

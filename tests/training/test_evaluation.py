@@ -69,6 +69,24 @@ def test_every_agent_and_rule_meets_the_same_episodes_also_where_some_are_cut(ag
     assert per_step[0] == per_step[1]
 
 
+def test_a_time_limit_can_be_given_to_a_rule_and_taken_from_an_agent(notes):
+    agent = trueppo.train(Chain, max_episode_steps=2, eval_episodes=0, **SHORT).agent
+    assert trueppo.evaluate(agent, episodes=1).lengths == [2] and "cut at 2 steps" in notes()
+    assert trueppo.evaluate(agent, episodes=1, max_episode_steps="off").lengths == [3]
+    assert trueppo.evaluate(lambda obs: 0, Chain, 1, max_episode_steps=2).lengths == [2]
+
+
+def test_a_rule_is_held_to_the_space_and_the_mask():
+    from tests.envs.simulators import One
+
+    with pytest.raises(trueppo.Error, match=r"chose 7, which is not in Discrete\(2\)"):
+        trueppo.evaluate(lambda obs: 7, Chain, 1)
+    with pytest.raises(trueppo.Error, match="not allowed by the action_mask"):
+        trueppo.evaluate(lambda obs: 0, One, 1)
+    steered = Cue(action_space=gym.spaces.Box(-2, 2, (1,)), pay=lambda cue, push: float(push[0]))
+    assert trueppo.evaluate(lambda obs: np.float32([9]), steered, 1).returns == [2]
+
+
 def test_a_score_is_printed_with_its_interval_and_its_cuts(tmp_path, capsys):
     # The mean 2 and the standard error 1 / sqrt(3). Student's t at 2 degrees of freedom is 4.303.
     low, high = Evaluation([1, 2, 3], [1] * 3, {}, 0).interval

@@ -146,3 +146,26 @@ def test_a_teacher_gets_the_mask_and_nested_actions_are_learnt():
     agent = trueppo.train(env, imitate=teacher, imitation_steps=400, steps=1, **SMALL).agent
     choice, number = agent.act(np.float32([2, 3]), deterministic=True, mask=[0, 1, 1])
     assert choice == 1 and number == pytest.approx([1.5], abs=0.1)
+
+
+@pytest.mark.parametrize("marks", [{"indices": [2]}, {"dones": [0, 1, 0, 0, 1]}])
+def test_each_episodes_last_observation_is_left_out_and_no_pickle_is_read(marks, tmp_path):
+    from trueppo.training.imitation import demonstrations
+
+    obs = np.arange(7.0)[:, None].repeat(4, 1)
+    np.savez(tmp_path / "a.npz", obs=obs, acts=[0] * 5, infos=np.array([{}] * 5), **marks)
+    with Run("CartPole-v1") as run:
+        (stretch,) = demonstrations.read(tmp_path / "a.npz", run.agent._model.layouts)
+    assert stretch.observations[:, 0].tolist() == [0, 1, 3, 4, 5]
+    assert stretch.starts.tolist() == [True, False, True, False, False]
+
+
+def test_actions_outside_the_bounds_or_the_mask_are_refused():
+    from tests.envs.simulators import One
+
+    too_far = {"observations": np.zeros((2, 3)), "actions": [[2.0], [2.5]]}
+    with pytest.raises(trueppo.Error, match=r"0\.5 outside its bounds"):
+        trueppo.train("Pendulum-v1", imitate=too_far, **SMALL)
+    forbidden = {"observations": np.zeros((1, 2)), "actions": [1], "action_mask": [[1, 0]]}
+    with pytest.raises(trueppo.Error, match="action_mask forbids"):
+        trueppo.train(One, imitate=forbidden, **SMALL)

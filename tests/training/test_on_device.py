@@ -9,6 +9,7 @@ import torch
 from torch import nn
 
 import trueppo
+from tests.planning.features import ENV, FEATURES, together
 from tests.stand_in import DEVICE, stand_in_gpu
 from trueppo import Config, Run
 from trueppo.training.collect import stepping
@@ -54,7 +55,8 @@ class Drift:
         self.time += 1
         rewards = actions[1] - self.place.square().sum(1)
         dead, cut = (self.time == 4) & (self.rows % 3 == 0), self.time == 5 + self.rows % 2
-        info = {"fuel": self.time * 2.0, "final_info": {"far": self.place[:, 0] > 0}}
+        info = {"fuel": self.time * 2.0, "log": {"fuel": self.time.float().mean()}}
+        info["final_info"] = {"far": self.place[:, 0] > 0, "episode": {"once": self.time > 4}}
         if self.gives_final:
             info["final_obs"] = {key: value.clone() for key, value in self.look().items()}
         self.place.copy_(torch.where((dead | cut)[:, None], self.first, self.place))
@@ -89,7 +91,11 @@ def iterations(simulator, recipe):
     config = Config.from_preset(preset, engine="torch", adam_epsilon=1e-3, **SHORT, **settings)
     with Run(simulator, config) as run:
         rows = [
-            (iteration.episodes, iteration.rollout.advantages.copy(), iteration.metrics["loss"])
+            (
+                iteration.episodes,
+                iteration.rollout.advantages.copy(),
+                iteration.metrics["loss"] + iteration.metrics["log/fuel"],
+            )
             for iteration in run
         ]
     return rows, run._trainer.learners[0].model.state_dict()
@@ -200,3 +206,9 @@ def test_a_users_lstm_encoder_trains(gpu):
         before = lstm.weight_hh_l0.detach().clone()
         assert max(iteration.metrics["first_ratio_error"] for iteration in run) < 1e-4
     assert (lstm.weight_hh_l0 != before).all()
+
+
+@pytest.mark.parametrize("feature", [name for name in FEATURES if name != "compiled"])
+def test_each_feature_trains_and_resumes_on_the_device(gpu, feature, tmp_path):
+    trueppo.train(ENV, out=tmp_path, stop_at=1, **together(feature) | {"device": "cuda"})
+    assert trueppo.resume(tmp_path).status == "done"

@@ -52,9 +52,17 @@ def torchrun(folder, recipes):
 
 def test_two_processes_match_one_learn_and_resume_exactly_after_a_kill(tmp_path):
     first = torchrun(
-        tmp_path, ALIKE | {"learns": LEARNS, "whole": SAVED, "killed": SAVED | {"dies_at": 2}}
+        tmp_path,
+        ALIKE
+        | {
+            "own": SHORT | {"encoder": "unseeded"},
+            "learns": LEARNS,
+            "whole": SAVED,
+            "killed": SAVED | {"dies_at": 2},
+        },
     )
     assert first.returncode != 0
+    assert np.array_equal(*(np.load(tmp_path / f"own-{rank}.npy") for rank in "01"))
     assert "Process 0 of 2 stops, because another has died" in first.stderr
     assert json.loads((tmp_path / "killed/info.json").read_text())["global_step"] == 256
     second = torchrun(tmp_path, {"killed": {}} | {name: {"is_tried": True} for name in FEATURES})

@@ -29,7 +29,8 @@ from trueppo.envs.spaces.observations import MASK, Arrays, BadValue
 from trueppo.errors import ConfigError, Error, FileError
 from trueppo.networks.actor_critic import Outputs
 from trueppo.networks.heads import draw_noise
-from trueppo.networks.model import Model, torch_threads
+from trueppo.networks.model import Model
+from trueppo.networks.scopes import torch_threads
 from trueppo.system import storage, usercode
 from trueppo.system.storage import State
 
@@ -68,6 +69,7 @@ class Agent:
         self._player: Player | None = None
         self._random = np.random.default_rng()
         self._warned_of_mask = False
+        self._role = 0  # its player's place among those that share its policy
         self.reset()
 
     def __getstate__(self) -> dict[str, Any]:
@@ -168,7 +170,7 @@ class Agent:
         model, (earlier, memory) = self._model, self._carried or (None, None)
         try:
             obs, count, is_batch = given.observations(
-                model.observations, observation, earlier, for_critic
+                model.observations, observation, earlier, for_critic, self._role
             )
             if mask is None and model.masked:
                 mask = given.mask_in(observation)
@@ -207,13 +209,16 @@ def state_of_agent(agent: Agent) -> State:
         "prestacked": agent._model.observations.prestacked,
         "masked": agent._model.masked,
         "state_width": agent._model.observations.state_width,
+        "roles": agent._model.observations.roles,
+        "role": agent._role,
         **agent._model.state_dict(),
     }
 
 
 def stored_layouts(state: State) -> Layouts:
     spaces = tree.from_json(state["observation_space"]), tree.from_json(state["action_space"])
-    settings = EnvSettings.of(Config(**state["settings"]), state_width=state["state_width"])
+    extras = {name: state[name] for name in ("state_width", "roles")}
+    settings = EnvSettings.of(Config(**state["settings"]), **extras)
     layouts = Layouts.of(*spaces, settings, state["prestacked"])
     layouts.masked = bool(state["masked"])
     return layouts
@@ -265,7 +270,9 @@ def agent_from(state: State, path: Path, **handed_in: Any) -> Agent:
         raise FileError(f"{path} is not a whole agent ({error!r}). Copy it again.") from None
     model = Model(layouts, config.with_code(NETWORK_PARTS))
     load_weights(model, state, path)
-    return Agent(model, config, env_name, aliases)
+    agent = Agent(model, config, env_name, aliases)
+    agent._role = state["role"]
+    return agent
 
 
 def load_weights(model: Model, state: State, path: Path | str) -> None:

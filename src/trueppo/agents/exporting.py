@@ -24,7 +24,7 @@ def write_onnx(agent: "Agent", path: Path) -> str:
     if path.suffix == ".safetensors":
         raise ConfigError(f"{path} is named as an agent file is. Give it a name.onnx.")
     runtime = require("onnxruntime", "onnx")
-    graph = AgentGraph(agent._model).eval()
+    graph = AgentGraph(agent._model, agent._role).eval()
     data = serialized(graph)
     try:
         session = runtime.InferenceSession(data, providers=["CPUExecutionProvider"])
@@ -77,7 +77,7 @@ def _agreement(agent: "Agent", graph: AgentGraph, session: Any) -> float:
 def _observations(agent: "Agent", random: np.random.Generator) -> Any:
     """Bounds may be far wider than anything that occurs, so real numbers are drawn near 0."""
     layout, leaves = agent._model.observations, {}
-    for field in layout.fields:
+    for field in layout.given_fields:
         batched = batch_space(field.space, _ROWS)
         batched.seed(int(random.integers(2**31)))
         if np.dtype(field.space.dtype).kind == "f":

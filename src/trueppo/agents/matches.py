@@ -6,6 +6,7 @@ import copy
 import dataclasses
 import functools
 import math
+import re
 import statistics
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
@@ -91,27 +92,55 @@ def seeds_for(request: Request) -> list[int]:
 def play(agents: Agents, specimen: Specimen, config: Config, request: Request) -> Evaluation:
     """An episode's score is the mean of our players' scores."""
     in_turn = lineups(agents, specimen.description, config, request)
-    results: dict[int, list[tuple[float, float]]] = {s: [] for seats, _ in in_turn for s in seats}
+    games_of: dict[int, list[int]] = {seat: [] for seats, _ in in_turn for seat in seats}
     limit = math.inf if EnvSettings.of(config).time_limit else config.eval_max_steps
-    played, unfinished = [], 0
+    played, all_scores, unfinished = [], [], 0
     with table_of(specimen, config) as table:
         for number, seed in enumerate(seeds_for(request)):
             seats, players = in_turn[number % len(in_turn)]
             collections.deque(positions(table, players, seed), 0)
             scores, unfinished = table.scores, unfinished + (table.steps >= limit)
+            all_scores.append(scores)
             for seat in seats:
-                best_other = np.delete(scores, seat).max(initial=-math.inf)
-                results[seat].append((float(scores[seat]), np.sign(scores[seat] - best_other)))
+                games_of[seat].append(number)
             last = table.last_turns.get(seats[0])
             info = api.numbers_in(last.info) if last else {}
             length = int(table.decisions[seats].max())
             played.append(Episode(0, float(scores[seats].mean()), length, False, info))
-    by_player = {str(table.names[seat]): _record(games) for seat, games in results.items()}
+    names, scores = list(map(str, table.names)), np.array(all_scores)
+    results = _results(scores, _teams(names, scores))
+    by_player = {
+        names[seat]: _record(scores[games, seat], results[games, seat])
+        for seat, games in games_of.items()
+    }
     return dataclasses.replace(Evaluation.of(played, unfinished, limit), players=by_player)
 
 
-def _record(games: list[tuple[float, float]]) -> dict[str, float]:
-    """From each game's score, and 1, 0 or -1 for its result."""
-    counts = collections.Counter(result for _, result in games)
-    mean = statistics.fmean(score for score, _ in games) if games else math.nan
+def _teams(names: list[str], scores: np.ndarray) -> np.ndarray:
+    """A number for each seat, from the scores [games, seats]. Teammates always score alike.
+
+    Where rewards are partly a player's own, names such as red_0 and red_1 tell, unless those
+    players' scores move against each other.
+    """
+    by_score = np.unique(scores, axis=1, return_inverse=True)[1].ravel()
+    by_name = np.unique([re.sub(r"[_-]?\d+$", "", name) for name in names], return_inverse=True)[1]
+    teams = [scores[:, by_name == team] for team in range(by_name.max() + 1)]
+    pull_together = all(team.sum(1).var() >= team.var(0).sum() * (1 - 1e-9) for team in teams)
+    if 1 < len(teams) < len(names) and pull_together:
+        return by_name
+    return by_score if by_score.any() else np.arange(len(names))
+
+
+def _results(scores: np.ndarray, teams: np.ndarray) -> np.ndarray:
+    """1, 0 or -1 for each game and seat: its team's mean score, beside the best other team's."""
+    means = np.stack([scores[:, teams == team].mean(1) for team in range(teams.max() + 1)], 1)
+    best_others = [
+        np.delete(means, team, 1).max(1, initial=-np.inf) for team in range(len(means.T))
+    ]
+    return np.sign(means - np.stack(best_others, 1))[:, teams]  # type: ignore[no-any-return]
+
+
+def _record(scores: np.ndarray, results: np.ndarray) -> dict[str, float]:
+    counts = collections.Counter(results.tolist())
+    mean = statistics.fmean(scores) if len(scores) else math.nan
     return {"mean": mean, "wins": counts[1], "draws": counts[0], "losses": counts[-1]}

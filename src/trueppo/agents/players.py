@@ -23,8 +23,10 @@ class Agents(Mapping[str, Agent]):
         self.policies = {name: list(players) for name, players in policies.items()}
         # Each has a copy of its own, for the memory and frames of its own decisions.
         self._agents = {p: copy.copy(by_policy[name]) for name in policies for p in policies[name]}
-        for agent in self._agents.values():
-            agent.reset(secrets.randbits(63))
+        for players in policies.values():
+            for role, player in enumerate(players):
+                self._agents[player]._role = role
+                self._agents[player].reset(secrets.randbits(63))
         self._first = next(iter(self._agents.values()))
         self.players, self.config = list(self._agents), self._first.config
 

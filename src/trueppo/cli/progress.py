@@ -69,7 +69,8 @@ def _standing(run: Run, iteration: Iteration) -> tuple[float, str]:
     row, score = iteration.metrics, iteration.mean_reward
     if (target := run.config.target_score) is not None:
         score = run._trainer.progress.latest_mean
-        return score, f"last {TARGET_SCORES} scores {format_score(score)}, target {target:g}"
+        what = "against random play" if "rating" in row else f"last {TARGET_SCORES} scores"
+        return score, f"{what} {format_score(score)}, target {target:g}"
     if not isinstance(run.agent, Agents):
         return score, f"score {format_score(score)}"
     if "rating" in row:

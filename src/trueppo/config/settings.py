@@ -149,6 +149,7 @@ class Config(_Provenance):
         "auto", "auto: players with equal spaces share one. separate; or name=[players],..."
     )
     central_critic: bool = _game(False, "The critic sees env.state(), or everyone's observation.")
+    observe_player: bool = _game(False, "A policy that players share is told which one it plays.")
     self_play: Literal["latest", "pool"] = _game("latest", "pool: earlier versions play too.")
     pool_size: int = _game(10, "Earlier versions that the pool keeps.", least=1, most=1000)
     opponents: dict[str, Any] = _game(
@@ -428,7 +429,7 @@ OF_THE_WEIGHTS = (
     *("encoder", "hidden_sizes", "activation", "shared_encoder", "memory", "memory_size"),
     *("distribution", "scale_actions", "full_action_space", "frame_size", "frame_stack"),
     *("stack_padding", "image_layout", "critic_only_keys", "ignore_keys", "subtract_background"),
-    *("central_critic", "policies"),
+    *("central_critic", "policies", "observe_player"),
     *("layer_norm", "normalize_obs", "unit_free", "obs_clip", "normalize_reward"),
     *("std_parameter", "count_scale", "image_layer_norm"),
 )
@@ -544,7 +545,9 @@ def added_up(earlier: Mapping[str, Any], later: Mapping[str, Any]) -> dict[str, 
 def checked(name: str, given: Any) -> Any:
     field = SETTINGS[name]
     try:
-        value = coerce(given, field.type)
+        is_by_player = name in ("opponents", "policies") and isinstance(given, Mapping)
+        # Players may be numbers. They are known by their text.
+        value = coerce({str(k): v for k, v in given.items()} if is_by_player else given, field.type)
     except ValueError as expected:
         raise ConfigError(f"{name} is {given!r:.80}, but must be {expected}.") from None
     limits = field.metadata

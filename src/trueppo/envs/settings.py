@@ -35,6 +35,7 @@ class EnvSettings(GameSettings):
     rollout_steps: int
     worker_timeout_s: float | None
     state_width: int = 0  # of a game's state, which a central critic sees beside the observation
+    roles: int = 0  # the players of a shared policy, if it is told which one it plays
     first_env: int = 0  # its number in the whole run, where other processes step those before it
 
     @classmethod

@@ -43,6 +43,9 @@ class Mailbox:
         return fresh
 
 
+_SLICES = 10_000  # the finest that Ray cuts a GPU
+
+
 def _task(trial: Trial, mailbox: Any, at_start: Files) -> None:
     import ray
 
@@ -63,6 +66,9 @@ def _task(trial: Trial, mailbox: Any, at_start: Files) -> None:
 
         run_trial(trial, path, send_if_saved)
         ray.get(mailbox.put.remote(trial.name, _read(path)))
+
+
+_SLICES = 10_000  # the finest that Ray cuts a GPU
 
 
 def run_on_ray(
@@ -137,6 +143,9 @@ def _connected(ray: Any, address: str, jobs: int | None) -> Iterator[None]:
         ray.shutdown()
 
 
+_SLICES = 10_000  # the finest that Ray cuts a GPU
+
+
 def _check_reachable(address: str) -> None:
     """Ray itself would keep trying for many minutes."""
     host, _, port = address.removeprefix("ray://").rpartition(":")
@@ -149,8 +158,14 @@ def _check_reachable(address: str) -> None:
         ) from None
 
 
+_SLICES = 10_000  # the finest that Ray cuts a GPU
+
+
 def _cores(trial: Trial) -> int:
     return trial.config.threads if isinstance(trial.config.threads, int) else 1
+
+
+_SLICES = 10_000  # the finest that Ray cuts a GPU
 
 
 def _placement(ray: Any, trial: Trial, running: list[dict[str, Any]]) -> dict[str, Any] | None:
@@ -163,7 +178,7 @@ def _placement(ray: Any, trial: Trial, running: list[dict[str, Any]]) -> dict[st
     nodes = [(node["NodeID"], node["Resources"]) for node in ray.nodes() if node["Alive"]]
     nodes = [(node_id, has) for node_id, has in nodes if has.get("CPU", 0) >= cores]
     shares = {
-        node_id: math.floor(100 * min(1, cores * has.get("GPU", 0) / has["CPU"])) / 100
+        node_id: math.floor(_SLICES * min(1, cores * has.get("GPU", 0) / has["CPU"])) / _SLICES
         for node_id, has in nodes
     }
     if device == "cpu" or not any(shares.values()):
@@ -184,9 +199,15 @@ def _placement(ray: Any, trial: Trial, running: list[dict[str, Any]]) -> dict[st
     return None
 
 
+_SLICES = 10_000  # the finest that Ray cuts a GPU
+
+
 def _read(path: Path) -> Files:
     files = (file for file in path.glob("*") if file.is_file() and not file.name.startswith("."))
     return {file.name: file.read_bytes() for file in files}
+
+
+_SLICES = 10_000  # the finest that Ray cuts a GPU
 
 
 def _write(path: Path, files: Files) -> None:
@@ -197,6 +218,9 @@ def _write(path: Path, files: Files) -> None:
         for name in sorted(files, key=lambda n: (n == folder.INFO, n == folder.CHECKPOINT)):
             write = _write_in_place if "tfevents" in name else storage.write_atomically
             write(path / Path(name).name, files[name])
+
+
+_SLICES = 10_000  # the finest that Ray cuts a GPU
 
 
 def _write_in_place(file: Path, data: bytes) -> None:

@@ -15,6 +15,7 @@ from trueppo.experiments.local import run_locally
 from trueppo.experiments.on_ray import run_on_ray
 from trueppo.planning.given import Given
 from trueppo.runs import folder
+from trueppo.runs.reading.history import STRENGTH
 from trueppo.training.distributed.ranks import Ranks
 
 _TAIL_BYTES = 16_384
@@ -70,11 +71,15 @@ class Study:
 
 
 def _latest(path: Path) -> tuple[int, float]:
-    """The step and score of the last whole row of progress.csv, its first two columns."""
+    """The step and score of the last whole row of progress.csv."""
     try:
         with (path / "progress.csv").open("rb") as file:
+            names = file.readline().rstrip().split(b",")
             file.seek(max(0, file.seek(0, os.SEEK_END) - _TAIL_BYTES))
-            step, score, *_ = file.read().split(b"\n")[-2].split(b",")
-        return int(step), float(score or "nan")
+            row = file.read().split(b"\n")[-2].split(b",")
+        is_zero_sum = STRENGTH.encode() in names and b"wins_vs_random" in names
+        return int(row[0]), float(
+            row[names.index(STRENGTH.encode()) if is_zero_sum else 1] or "nan"
+        )
     except (OSError, ValueError, IndexError):
         return 0, math.nan

@@ -17,43 +17,12 @@ from trueppo.networks.actor_critic import ActorCritic
 from trueppo.networks.arrays import on_host
 from trueppo.networks.images.pixels import Pixels
 from trueppo.networks.normalizers import Inputs, ObservationNormalizer, RewardNormalizer
+from trueppo.networks.scopes import cuda_arithmetic, torch_seed, torch_threads
 from trueppo.system.storage import State
 
 log = logging.getLogger(__name__)
 
 _MODE_DEPENDENT = ("Dropout", "BatchNorm")
-
-
-@contextlib.contextmanager
-def torch_threads(count: int) -> Iterator[None]:
-    """The thread count is the whole process's, so it is put back."""
-    before = torch.get_num_threads()
-    torch.set_num_threads(count)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(before)
-
-
-@contextlib.contextmanager
-def cuda_arithmetic(allow_tf32: bool) -> Iterator[None]:
-    """Convolutions that repeat. Left alone, PyTorch picks them by a race, and uses TF32 in them."""
-    cudnn, matmul = torch.backends.cudnn, torch.backends.cuda.matmul
-    before = cudnn.deterministic, cudnn.benchmark, cudnn.allow_tf32, matmul.allow_tf32
-    cudnn.deterministic, cudnn.benchmark = True, False
-    cudnn.allow_tf32 = matmul.allow_tf32 = allow_tf32
-    try:
-        yield
-    finally:
-        cudnn.deterministic, cudnn.benchmark, cudnn.allow_tf32, matmul.allow_tf32 = before
-
-
-@contextlib.contextmanager
-def torch_seed(seed: int) -> Iterator[None]:
-    """Likewise for the global generator."""
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(seed)
-        yield
 
 
 def activation_for(setting: str, actions: ActionLayout) -> str:
@@ -147,6 +116,7 @@ class Model:
 
     def _tensor(self, array: Any) -> torch.Tensor:
         tensor = torch.from_numpy(array) if isinstance(array, np.ndarray) else array
+        tensor = tensor.float() if tensor.dtype is torch.float64 else tensor  # MPS has none
         return tensor if self.network.flat.is_cpu else tensor.to(self.network.flat.device)
 
     @staticmethod

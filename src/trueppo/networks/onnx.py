@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from trueppo.envs.spaces.observations import VECTOR
+from trueppo.envs.spaces.observations import ROLE, VECTOR
 from trueppo.errors import ConfigError, require
 from trueppo.networks.coding import FieldEncoder, LeafDecoder
 from trueppo.networks.encoders import Tensors
@@ -84,19 +84,20 @@ class AgentGraph(nn.Module):
     a flag that the episode has begun and the earlier frames.
     """
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Model, role: int) -> None:
         super().__init__()
-        self._model, self._layout = model, model.observations
+        self._model, self._layout, self._role = model, model.observations, role
         self.actor = copy.deepcopy(model.network.actor).cpu()
         self.policy = copy.deepcopy(model.network.policy).cpu()
         taken: set[str] = set()
         fields = (field for field in self._layout.fields if not field.critic_only)
-        self.fields = {_unused(field.name, taken): field for field in fields}
-        self._in: Any = nn.ModuleList(map(FieldEncoder, self.fields.values()))
+        self._read = {_unused(field.name, taken): field for field in fields}
+        self.fields = {k: field for k, field in self._read.items() if field.path != (ROLE,)}
+        self._in: Any = nn.ModuleList(map(FieldEncoder, self._read.values()))
         kind = model.actions.distribution
         self._out = nn.ModuleList(LeafDecoder(leaf, kind) for leaf in model.actions.leaves)
         earlier = self._layout.stack - 1
-        frames = [earlier * math.prod(field.frame_shape) for field in self.fields.values()]
+        frames = [earlier * math.prod(field.frame_shape) for field in self._read.values()]
         memory = 0 if self.actor.memory is None else self.actor.memory.width
         self._widths = [memory, *([1, *frames] if earlier else [])]
 
@@ -115,7 +116,8 @@ class AgentGraph(nn.Module):
 
     def forward(self, *given: Tensor) -> tuple[Tensor, ...]:
         inputs = dict(zip(self.examples, given, strict=True))
-        frames = {k: encoder(inputs[k]) for k, encoder in zip(self.fields, self._in, strict=True)}
+        inputs[ROLE] = torch.full((given[0].shape[0],), self._role)
+        frames = {k: encoder(inputs[k]) for k, encoder in zip(self._read, self._in, strict=True)}
         state = inputs.get(self.state_name, given[0].new_zeros((given[0].shape[0], 0)))
         memory, *stack = state.split(self._widths, 1)  # type: ignore[no-untyped-call]
         if stack:
@@ -134,7 +136,7 @@ class AgentGraph(nn.Module):
     ) -> tuple[Tensors, list[Tensor]]:
         stacked, carried = {}, [torch.ones_like(begun)]
         for (name, frame), history in zip(frames.items(), histories, strict=True):
-            *sides, size = self.fields[name].frame_shape
+            *sides, size = self._read[name].frame_shape
             earlier = history.reshape(-1, *sides, size * (self._layout.stack - 1)).to(frame.dtype)
             if self._layout.repeat_padding:
                 padding = torch.cat([frame] * (self._layout.stack - 1), -1)
@@ -145,9 +147,9 @@ class AgentGraph(nn.Module):
         return stacked, carried
 
     def _network_inputs(self, frames: Tensors) -> Tensors:
-        obs = {field.key: frames[name] for name, field in self.fields.items()}
+        obs = {field.key: frames[name] for name, field in self._read.items()}
         if VECTOR in obs:
-            vector = torch.cat([frames[k] for k, f in self.fields.items() if f.key == VECTOR], 1)
+            vector = torch.cat([frames[k] for k, f in self._read.items() if f.key == VECTOR], 1)
             normalizer, width = self._model.obs_normalizer, self._layout.actor_width
             active = normalizer.active[:width]
             if active.any():

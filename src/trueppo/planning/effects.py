@@ -15,7 +15,7 @@ from trueppo.envs.spaces.actions import CONTINUOUS, UNBOUNDED
 from trueppo.envs.spaces.layouts import Layouts
 from trueppo.envs.spaces.observations import SMALLEST_IMAGE
 from trueppo.planning.given import Given
-from trueppo.planning.policies import policies_of
+from trueppo.planning.policies import MOST_ROLES, policies_of, roles_of
 from trueppo.system import usercode
 
 # Whether it holds, the settings that it makes idle, and why.
@@ -105,6 +105,14 @@ def _of_the_run(env: Description, given: Given, config: Config) -> Iterator[Rule
     yield is_batched, "replay_on_resume", "a batched simulator's episodes are never replayed"
     yield config.self_play != "pool", "pool_size", "self_play is not pool"
     yield len(env.spaces) - len(config.opponents) == 1, "policies", "only one player learns"
+
+    policies = policies_of(env, config).values()
+    is_told = any(roles_of(players, config.replace(observe_player=True)) for players in policies)
+    yield (
+        not is_told,
+        "observe_player",
+        f"it is for 2 to {MOST_ROLES} players that share our encoder",
+    )
 
     teacher = config.imitate
     is_watched = callable(teacher) or (isinstance(teacher, str) and usercode.names_code(teacher))
@@ -252,6 +260,12 @@ def _remarks(env: Description, given: Given, config: Config) -> Iterator[str]:
             f"{', '.join(sorted(lost))}. Give them again if they belong."
         )
 
+    for players in policies_of(env, config).values() if config.observe_player else ():
+        if len(players) > 1 and not roles_of(players, config):
+            yield (
+                f"The policy of {players[0]} cannot be told which player it is. If their roles "
+                "differ and their observations do not show that, set policies to separate."
+            )
     is_dropped = config.sources.get("sign_rewards") == "environment"
     if is_dropped and preset_settings(config.preset or "default").get("sign_rewards"):
         yield (

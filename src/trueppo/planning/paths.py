@@ -38,6 +38,7 @@ class Machine:
     has_mps: bool = False
     processes: int = 1  # that torchrun has started
     local_rank: int = 0  # this one's number on its machine, and so its GPU
+    processes_here: int = 1  # those on this machine
 
     @classmethod
     def here(cls, processes: int = 1) -> Self:
@@ -48,6 +49,7 @@ class Machine:
             torch.backends.mps.is_available(),
             processes,
             int(os.environ.get("LOCAL_RANK", 0)),
+            int(os.environ.get("LOCAL_WORLD_SIZE", 1)) if processes > 1 else 1,
         )
 
 
@@ -122,17 +124,39 @@ def _device(
 ) -> tuple[str, str]:
     if config.device == "auto" and earlier and earlier.device == "cpu":
         return "cpu", "as before"
-    if env.device and config.device in ("auto", "cuda") and config.engine != "compiled":
-        return env.device, "the simulator's tensors lie there"
+    wanted = (
+        env.device if config.device in ("auto", "cuda") and config.engine != "compiled" else None
+    )
+    is_crowded = machine.processes_here > max(machine.gpus, 1)
+    if not (is_crowded and config.device == "auto"):
+        _require_own_gpu(wanted or config.device, machine)
+    if wanted and not is_crowded:
+        return wanted, "the simulator's tensors lie there"
     if config.device == "cuda" and machine.local_rank:
         return require_device(f"cuda:{machine.local_rank}", machine), "as set, one for each process"
     if config.device != "auto":
         return require_device(config.device, machine), "as set"
     if not machine.gpus:
         return "cpu", "PyTorch sees no CUDA device"
+    if is_crowded:
+        return "cpu", "there are fewer GPUs than processes"
     if not is_heavy or config.engine == "compiled":
         return "cpu", "a small network is faster there than waiting for a GPU"
     return f"cuda:{machine.local_rank % machine.gpus}", "the network is large"
+
+
+def _require_own_gpu(device: str, machine: Machine) -> None:
+    """NCCL refuses two processes on one GPU."""
+    if machine.processes_here == 1 or not device.startswith("cuda"):
+        return
+    if machine.processes_here > machine.gpus or device not in (
+        "cuda",
+        f"cuda:{machine.local_rank}",
+    ):
+        raise ConfigError(
+            f"{machine.processes_here} processes cannot share {device}. Start one for each GPU, "
+            "set device to cuda, and build any simulator on the GPU that LOCAL_RANK names."
+        )
 
 
 def require_device(device: str, machine: Machine) -> str:

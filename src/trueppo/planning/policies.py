@@ -1,13 +1,17 @@
 """Which players of a game share a policy."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from trueppo.config import Config
 from trueppo.config.coercion import coerce
+from trueppo.config.settings import PARTS
 from trueppo.envs.description import ALONE, Description
 from trueppo.envs.players.table import seat_of
 from trueppo.envs.spaces import tree
 from trueppo.errors import ConfigError
+
+MOST_ROLES = 256  # each player's observation holds a number for each
 
 
 def policies_of(env: Description, config: Config) -> dict[str, list[str]]:
@@ -43,6 +47,12 @@ def policies_of(env: Description, config: Config) -> dict[str, list[str]]:
         if len({kinds[player] for player in members}) != 1:
             raise ConfigError(f"The policy {name} needs players, all with equal spaces. Split it.")
     return policies
+
+
+def roles_of(players: Sequence[str], config: Config) -> int:
+    """How many players a policy tells apart. An encoder of the user's expects no further input."""
+    is_told = config.observe_player and config.encoder in PARTS["encoder"]
+    return len(players) if is_told and 1 < len(players) <= MOST_ROLES else 0
 
 
 def _listed(members: Any) -> tuple[str, ...]:

@@ -14,7 +14,7 @@ from trueppo.config import Config
 from trueppo.errors import ConfigError, Error, RunError
 from trueppo.networks.actor_critic import Outputs
 from trueppo.networks.arrays import beside
-from trueppo.networks.model import torch_seed
+from trueppo.networks.scopes import torch_seed
 from trueppo.ppo.rollout import Minibatch, Rollout
 from trueppo.system import storage, usercode
 from trueppo.system.storage import State

@@ -97,7 +97,7 @@ def agent(state: State, version: int) -> State:
     if "policies" in state:
         policies = {name: agent(one, version) for name, one in state["policies"].items()}
         return state | {"settings": settings(state["settings"]), "policies": policies}
-    added = {"state_width": 0, "env_aliases": aliases_of_name(state["env"])}
+    added = {"state_width": 0, "roles": 0, "role": 0, "env_aliases": aliases_of_name(state["env"])}
     return added | _model(state) | {"settings": settings(state["settings"])}
 
 
@@ -133,6 +133,9 @@ def checkpoint(state: State, version: int, path: Path) -> State:
     adjustments = state.get("adjustments") or {"set": {}, "timeline": [planned]}
     turned_off = (_CONTINUOUS, "longest_horizon")  # by setting the other of their pair
     changed = {name: value for name, value in adjustments["set"].items() if name not in turned_off}
+
+    if "strength" in logs:
+        logs["strength"] = {"spent": 0.06 * trainer["collector"]["global_step"]} | logs["strength"]
 
     firsts = {"first_gamma": 0.99, "first_gae_lambda": 0.8}
     exact: dict[str, Any] = {}  # in place of what `settings` makes of this run's config.toml

@@ -31,6 +31,7 @@ from trueppo.runs.recorder import Clocks, Recorder, new_info
 from trueppo.runs.reopening import Reopened
 from trueppo.runs.signals import StopRequest
 from trueppo.runs.sinks import Sink
+from trueppo.runs.sinks.averaging import AveragingCheck
 from trueppo.runs.sinks.evaluations import Evaluations
 from trueppo.runs.sinks.events import Events, Scalars
 from trueppo.runs.sinks.strength import Strength
@@ -107,7 +108,10 @@ class Run:
         self._build()
         if config.imitate is not None:
             with self.agent._set_aside():
-                imitate(self.agent, self._specimen, config)
+                compute = self._trainer.learners[0].compute
+                imitate(self.agent, self._specimen, config, compute.precision)
+        for learner in self._trainer.learners:
+            learner.take_leaders_weights()
         self._adjustments.begin()
 
         if path is not None:
@@ -188,7 +192,10 @@ class Run:
         self._sinks: list[Sink] = []
         if isinstance(self.agent, Agents):
             info |= {"players": list(self.plan.env.spaces), "policies": self.agent.policies}
-            self._sinks.append(Strength(self.agent, self._is_zero_sum, self.log))
+            self._sinks += [
+                AveragingCheck(self.agent, trainer.learners, self._is_zero_sum, self._opponents),
+                Strength(self.agent, self._is_zero_sum, self.log, trainer.progress),
+            ]
         if leads and config.live_diagnosis and Run.live_checks is not None:
             self._sinks.append(Run.live_checks(trainer, path, info))
 

@@ -61,7 +61,11 @@ def _begin_with_start(plan: Plan, learners: list[Learner]) -> None:
     start = plan.given.start
     assert start is not None
     members = start.state.get("players", {})
-    by_player = {p: start.state["policies"][name] for name in members for p in members[name]}
+    by_player = {
+        player: start.state["policies"][name] | {"role": role}
+        for name, players in members.items()
+        for role, player in enumerate(players)
+    }
     if by_player and plan.env.kind != "game":
         raise ConfigError(
             f"{start.name} holds the players of a game. Start from one: trueppo.load(...)[player]."
@@ -71,4 +75,5 @@ def _begin_with_start(plan: Plan, learners: list[Learner]) -> None:
         if by_player and not known:
             raise ConfigError(f"{start.name} has no agent for {name}. Drop init_from.")
         its_start = dataclasses.replace(start, state=known[0]) if known else start
-        start_from(its_start, learner, plan.config, plan.env.name)
+        has_same_players = list(policy.players) in members.values()
+        start_from(its_start, learner, plan.config, plan.env.name, has_same_players)

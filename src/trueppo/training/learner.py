@@ -1,6 +1,5 @@
 """A learner: a network, its optimiser, its engine, and the algorithm that drives them."""
 
-import dataclasses
 import functools
 from typing import Any
 
@@ -73,7 +72,7 @@ class Learner:
         if steering.warmup_iterations(config):
             self.optimizer.step_scales["policy"] = 0.0
 
-        self._average, self.horizon = WeightAverage(), Horizon(model.actions.continuous > 0)
+        self.average, self.horizon = WeightAverage(), Horizon(model.actions.continuous > 0)
         self.habits = Habits(seed, is_searching=config.habit_std > 0 and config.imitate is None)
         self.algorithm = Algorithm(
             config,
@@ -119,6 +118,13 @@ class Learner:
             objective = steering.MinibatchSteering(objective, self.optimizer, goal)
         return objective
 
+    def take_leaders_weights(self) -> None:
+        """An encoder that was handed in, or a teacher, may differ from one process to the next."""
+        if self._ranks.size > 1:
+            self.model.load_state_dict(self._ranks.leaders(self.model.state_dict()))
+            flat = self.model.network.flat.detach()  # which holds the weights of losses too
+            flat.copy_(self._ranks.stacked(flat)[0])
+
     def _share_buffers(self) -> None:
         """Each process measures its own images. All take the leader's measures."""
         for _, pixels in self.model.pixels() if self._ranks.size > 1 else ():
@@ -139,7 +145,7 @@ class Learner:
         self._share_buffers()
 
         steering.steer_policy(self.optimizer, config, iteration.index, updates[0])
-        self._average.follow(model.network.flat, config, iteration.index)
+        self.average.follow(model.network.flat, config, iteration.index)
         self.horizon.follow(endings_of(iteration), config, iteration.index)
         algorithm.discount = self.horizon.discount(config)
         if self.habits.is_searching:
@@ -172,7 +178,7 @@ class Learner:
                 "inherited_rewards": model.reward_normalizer.is_inherited,
             },
             "optimizer": self.optimizer.state_dict(),
-            "average": dataclasses.asdict(self._average),
+            "average": self.average.state_dict(),
             "horizon": self.horizon.state_dict(),
             "tries_habits": self.habits.is_searching,
             "parts": self._ranks.gather(parts),
@@ -189,7 +195,7 @@ class Learner:
         model.reward_normalizer.is_inherited = statistics["inherited_rewards"]
 
         self.optimizer.load_state_dict(state["optimizer"])
-        self._average = WeightAverage(**state["average"])
+        self.average = WeightAverage(**state["average"])
         self.horizon.load_state_dict(state["horizon"])
         algorithm.discount = self.horizon.discount(algorithm.config)
         self.habits.is_searching = state["tries_habits"]

@@ -45,6 +45,7 @@ class Progress:
     def __init__(self, planned_iterations: int, target_score: float | None) -> None:
         self._target = target_score
         self.iterations = self.global_step = 0
+        self.strength: float | None = None  # of a zero-sum game: the score against random play
         self.follow(Timeline(planned_iterations))
         self.scores: collections.deque[float] = collections.deque(maxlen=RECENT_SCORES)
 
@@ -54,6 +55,8 @@ class Progress:
     @property
     def latest_mean(self) -> float:
         """What `target_score` is compared with."""
+        if self.strength is not None:
+            return self.strength
         return mean_of(list(self.scores)[-TARGET_SCORES:])
 
     @property

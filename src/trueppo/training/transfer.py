@@ -1,5 +1,7 @@
 """Giving a new model another agent's weights. They must mean here what they meant there."""
 
+import dataclasses
+
 import numpy as np
 import torch
 
@@ -14,18 +16,24 @@ from trueppo.networks.heads import first_log_std
 from trueppo.networks.model import Model, activation_for
 from trueppo.planning.given import Start
 from trueppo.system import identity, usercode
+from trueppo.training.games.roles import in_one_role
 from trueppo.training.learner import Learner
 
 # These show in the layouts or in the weights' shapes, wherever they make any difference.
 _JUDGED_BY_EFFECT = {"image_layout", "ignore_keys", "critic_only_keys", "scale_actions"}
 _JUDGED_BY_EFFECT |= {"full_action_space", "memory_size", "subtract_background", "count_scale"}
-_JUDGED_BY_EFFECT |= {"central_critic", "policies"}
+_JUDGED_BY_EFFECT |= {"central_critic", "policies", "observe_player"}
 _SAME_TASK = ("env_kwargs", "gamma", "sign_rewards", "shape_rewards", "frame_skip")
 
 
-def start_from(start: Start, learner: Learner, config: Config, env_name: str) -> None:
+def start_from(
+    start: Start, learner: Learner, config: Config, env_name: str, has_same_players: bool
+) -> None:
     model, learner.habits.is_searching = learner.model, False
     ours, theirs = model.layouts, stored_layouts(start.state)
+    if theirs.observations.roles and not has_same_players:
+        state = in_one_role(start.state, theirs, ours) | {"roles": ours.observations.roles}
+        start, theirs = dataclasses.replace(start, state=state), stored_layouts(state)
     # A Gaussian's mean and std can be converted to other bounds. No other distribution's can.
     with_scales = config.distribution != "gaussian"
     there = _settings(start.config, model) | theirs.meaning(with_scales)
@@ -44,7 +52,7 @@ def start_from(start: Start, learner: Learner, config: Config, env_name: str) ->
     is_new = source == "file" and config.log_std_init != start.config.log_std_init
     if source == "option" or is_new:
         model.network.policy.set_log_std(
-            torch.tensor(first_log_std(config.log_std_init, model.actions))
+            torch.tensor(first_log_std(config.log_std_init, model.actions), dtype=torch.float32)
         )
     is_same_env = start.state["env"] == env_name
     then, now = to_stored(start.config), to_stored(config)

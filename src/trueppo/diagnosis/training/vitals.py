@@ -10,7 +10,8 @@ from torch import Tensor, nn
 from trueppo.envs.spaces.actions import CONTINUOUS, UNBOUNDED, ActionLayout
 from trueppo.envs.spaces.observations import VECTOR
 from trueppo.networks.images.convolutions import ConvNet, Impala
-from trueppo.networks.model import Model, torch_threads
+from trueppo.networks.model import Model
+from trueppo.networks.scopes import torch_threads
 from trueppo.ppo.rollout import Rollout
 
 _SAMPLES = 128

@@ -18,7 +18,8 @@ from trueppo.engines.optimizer import Optimizer
 from trueppo.engines.protocol import Decision
 from trueppo.envs.spaces.actions import CONTINUOUS, DISCRETE
 from trueppo.envs.spaces.observations import MASK, VECTOR, Arrays
-from trueppo.networks.model import Model, torch_threads
+from trueppo.networks.model import Model
+from trueppo.networks.scopes import torch_threads
 from trueppo.ppo.objective import Objective
 from trueppo.ppo.rollout import STATISTICS, Epoch, Rollout, Statistics
 from trueppo.system.lanes import address, aligned

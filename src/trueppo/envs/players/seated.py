@@ -13,13 +13,14 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
+import optree
 
 from trueppo.envs import gymnasium_api as api
 from trueppo.envs.players.opponents import Opponent, moves_of, seed_each
 from trueppo.envs.players.table import Table, Turn, Turns
 from trueppo.envs.spaces.actions import CONTINUOUS, DISCRETE
 from trueppo.envs.spaces.layouts import Layouts
-from trueppo.envs.spaces.observations import MASK, VECTOR, Arrays, BadValue
+from trueppo.envs.spaces.observations import MASK, VECTOR, Arrays, BadValue, as_array
 
 MOVES, REWARD, TERMINATED, TRUNCATED, _FLAGS = range(5)  # the first columns of a player's block
 _NUMBERS = "numbers"
@@ -84,7 +85,18 @@ class Seating:
 
 
 def own_state(table: Table) -> np.ndarray:
-    return np.ravel(table.env.state())
+    """It may be nested, as its `state_space` is."""
+    state, space = table.env.state(), getattr(table.env, "state_space", None)
+    if isinstance(space, gym.spaces.Dict | gym.spaces.Tuple):
+        return np.asarray(gym.spaces.flatten(space, state))
+    if isinstance(state, np.ndarray):
+        return state.ravel()
+    try:
+        return np.concatenate(
+            [np.ravel(as_array(x)).astype(float) for x in optree.tree_leaves(state)]
+        )
+    except (TypeError, ValueError):
+        raise BadValue(f"state() is {state!r:.60}, not numbers") from None
 
 
 def everyones_observations(table: Table) -> np.ndarray:
@@ -120,10 +132,13 @@ class _Seat:
         if group.info_keys and self.has_begun:
             block[group.info] = [api.info_number(turn.info, key) for key in group.info_keys]
         if not turn.terminated:
-            if layout.state_width:
-                for field, raw in zip(layout.fields[:-1], self._raw, strict=False):
-                    raw[0] = field.read(turn.obs)
-                self._raw[-1][0] = state()
+            if layout.state_width or layout.roles:
+                values: list[Any] = [field.read(turn.obs) for field in layout.given_fields]
+                values += [self.place] * bool(layout.roles) + (
+                    [state()] if layout.state_width else []
+                )
+                for raw, value in zip(self._raw, values, strict=True):
+                    raw[0] = value
             else:
                 layout.copy_raw(turn.obs, self._raw, 0)
             layout.encode(self._raw, self._obs, None if self.has_begun else np.zeros(1, int))

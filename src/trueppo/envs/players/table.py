@@ -65,6 +65,10 @@ def naming_faults(env: Any, name: str) -> Iterator[None]:
         api.close(env)
 
 
+def _without_all(table: Any) -> Any:
+    return {k: v for k, v in table.items() if k != "__all__"} if "__all__" in table else table
+
+
 class Table:
     """`limit` cuts the game after so many calls of `step`."""
 
@@ -132,6 +136,8 @@ class Table:
         return turns | self._vanished(turns)
 
     def _all_at_once(self, obs: Any, rewards: Any, dead: Any, cut: Any, infos: Any) -> Turns:
+        # RLlib's key for the whole game is no player.
+        rewards, dead, cut = (_without_all(table) for table in (rewards, dead, cut))
         for name, reward in rewards.items():
             reward = reward if isinstance(reward, float) else api.as_number(reward)
             self._gathered[self._seat(name)] += reward

@@ -14,12 +14,16 @@ from trueppo.envs.spaces.observations import VECTOR, Arrays, BadValue, Observati
 
 
 def observations(
-    layout: ObservationLayout, given: Any, earlier: Arrays | None, for_critic: bool = True
+    layout: ObservationLayout,
+    given: Any,
+    earlier: Arrays | None,
+    for_critic: bool = True,
+    role: int = 0,
 ) -> tuple[Arrays, int, bool]:
     """Flat arrays, stacked on the `earlier` ones; their rows; and whether `given` is a batch."""
     if not for_critic and isinstance(given, Mapping):
         given = _with_blanks(layout, given)
-    fields = layout.fields[:-1] if layout.state_width else layout.fields
+    fields = layout.given_fields
     if _is_list_of_dicts(given) and isinstance(layout.space, spaces.Dict):
         leaves, is_batch = [np.array([f.read(obs) for obs in given]) for f in fields], True
     else:
@@ -27,6 +31,7 @@ def observations(
         is_batch = all(value.ndim and value.shape[1:] == field.shape for field, value in pairs)
         leaves = [f.read(given, len(v)) if is_batch else f.read(given)[None] for f, v in pairs]
     count = len(leaves[0])
+    leaves += [np.full(count, role)] if layout.roles else []
     leaves += [np.zeros((count, layout.state_width))] if layout.state_width else []
     if any(len(leaf) != count for leaf in leaves):
         raise BadValue("the parts of the observation are batches of different lengths")
@@ -47,8 +52,7 @@ def _with_blanks(layout: ObservationLayout, given: Mapping[str, Any]) -> Mapping
     """A deployed agent has no keys that only its critic reads. Any value will do for those."""
     seen = next(field for field in layout.fields if not field.critic_only)
     needed = {field.path[:1] for field in layout.fields if not field.critic_only}
-    absent = {f.path[0] for f in layout.fields if f.path[:1] not in needed} - given.keys()
-    absent -= {layout.fields[-1].path[0]} if layout.state_width else set()
+    absent = {f.path[0] for f in layout.given_fields if f.path[:1] not in needed} - given.keys()
     if not absent or not isinstance(layout.space, spaces.Dict):
         return given
     value, blanks = seen.pick(given), {}

@@ -23,6 +23,7 @@ VECTOR = "vector"
 MASK = "mask"
 Arrays = dict[str, np.ndarray]
 
+ROLE = "<player>"  # the key of an input that no environment gives
 SMALLEST_IMAGE = 7
 SMALLEST_PHOTOGRAPH = 36  # the side below which the Nature CNN's kernels no longer fit
 WIDEST_VECTOR = 1_000_000
@@ -184,6 +185,9 @@ class ObservationLayout:
         self.dtype = np.float64 if settings.unit_free else np.float32
         self.notes: list[str] = []
         self.fields, self.state_width = self._find_fields(settings), settings.state_width
+        self.given_fields, self.roles = list(self.fields), settings.roles  # we supply the rest
+        if self.roles:
+            self.fields.append(Field((ROLE,), spaces.Discrete(self.roles), False, None, self.dtype))
         if self.state_width:
             state = spaces.Box(-np.inf, np.inf, (self.state_width,))
             self.fields.append(Field(("central_state",), state, True, None, self.dtype))

@@ -64,7 +64,7 @@ class Pixels(nn.Module):
             centred = images - mean
             # In a sparse image, the std alone would make the few marks huge.
             spread = max(centred.std(), np.abs(centred).max() / 4)
-            self.offset.copy_(torch.from_numpy(mean))
+            self.offset.copy_(torch.from_numpy(mean).float())
             if spread > 0:
                 self.scale.fill_(1 / spread)
 
@@ -93,7 +93,7 @@ class Pixels(nn.Module):
         for buffer, array in zip(
             (self.moments, self.extent, self.offset, self.scale), values, strict=True
         ):
-            buffer.copy_(torch.from_numpy(array))
+            buffer.copy_(torch.from_numpy(array).to(buffer.dtype))
 
     def centred(self, images: Tensor) -> Tensor:
         """Less the background, if there is one. Bytes on a CPU stay bytes."""

@@ -10,13 +10,15 @@ from collections.abc import Callable
 from trueppo.agents.evaluation import evaluate
 from trueppo.agents.players import Agents
 from trueppo.agents.results import Request
+from trueppo.runs.reading.history import STRENGTH
 from trueppo.runs.sinks import Sink
 from trueppo.system.storage import State
-from trueppo.training.games.pool import frozen
-from trueppo.training.progress import Iteration, endings_of
+from trueppo.training.games.pool import frozen_agents
+from trueppo.training.progress import Iteration, Progress, endings_of
 
 _LOOKS, _LEAST_SPACING, _RIVALS = 25, 20_000, 3
-_FEWEST_GAMES, _MOST_GAMES, _SHARE_OF_STEPS = 10, 200, 0.04
+_FEWEST_GAMES, _MOST_GAMES = 10, 200  # against a rival. Random play gets up to four times as many.
+_SHARE_OF_STEPS, _SHARES = 0.06, 4 + _RIVALS
 
 
 def rating(results: list[tuple[float, float, int]]) -> float:
@@ -36,45 +38,60 @@ def rating(results: list[tuple[float, float, int]]) -> float:
     return float(optimize.brentq(surplus, min(others) - 4000, max(others) + 4000))
 
 
+def decisions_of_a_game(iteration: Iteration, players: int) -> float:
+    lengths = endings_of(iteration).length
+    return players * max(1.0, lengths.mean() if len(lengths) else 1000)
+
+
 class Strength(Sink):
     def __init__(
-        self, agents: Agents, is_needed: Callable[[], bool], log: Callable[..., None]
+        self,
+        agents: Agents,
+        is_needed: Callable[[], bool],
+        log: Callable[..., None],
+        progress: Progress,
     ) -> None:
         self._agents, self._is_needed, self._log = agents, is_needed, log
+        self._progress, self._spent = progress, 0.0  # the decisions of all measurements so far
         self._rivals: list[tuple[float, Agents]] = []  # each with its rating
         self._columns: dict[str, float] = {}
 
     def hear(self, iteration: Iteration) -> None:
-        config = self._agents.config
+        config, is_last = self._agents.config, iteration.index + 1 == self._agents.config.iterations
         every = math.ceil(max(config.iterations / _LOOKS, _LEAST_SPACING / config.batch_size))
-        is_due = iteration.index % every == 0 or iteration.index + 1 == config.iterations
-        if self._is_needed() and (is_due or not self._columns):
-            lengths = endings_of(iteration).length
-            moves = len(self._agents) * max(1.0, lengths.mean() if len(lengths) else 1000)
-            games = _SHARE_OF_STEPS * every * config.batch_size / moves / (1 + _RIVALS)
-            self._measure(iteration, int(min(max(games, _FEWEST_GAMES), _MOST_GAMES)))
+        is_needed = is_last or not self._columns
+        if self._is_needed() and (is_needed or iteration.index % every == 0):
+            # Each look has its share of the steps. Where that buys too few games, it is saved up.
+            look, last = (math.ceil(i / every) for i in (iteration.index, config.iterations - 1))
+            allowed = (
+                _SHARE_OF_STEPS * config.iterations * config.batch_size * (look + 1) / (last + 1)
+            )
+            cost = decisions_of_a_game(iteration, len(self._agents))
+            games = (allowed - self._spent) / cost / _SHARES
+            if is_needed or games >= _FEWEST_GAMES:
+                self._measure(iteration, games)
+        self._progress.strength = self._columns.get(STRENGTH)
         self._log(**self._columns)
 
-    def _measure(self, iteration: Iteration, games: int) -> None:
-        games += -games % len(self._agents)  # so that each seat is taken equally often
+    def _measure(self, iteration: Iteration, games: float) -> None:
+        """`games` are those against each rival."""
         seed, results = (self._agents.config.seed or 0) + iteration.index, []
-        for elo, rival in [(0.0, "random"), *self._rivals]:
-            count = max(games, min(4 * games, _MOST_GAMES)) if isinstance(rival, str) else games
+        for elo, rival in [(0.0, "random"), *(self._rivals if games >= 2 else ())]:
+            is_random = isinstance(rival, str)
+            count = max(
+                2, int(min(games * (_SHARES - len(self._rivals) if is_random else 1), _MOST_GAMES))
+            )
+            if count > len(self._agents):  # so that each seat is taken equally often
+                count -= count % len(self._agents)
             match = evaluate(self._agents, Request(count, seed=seed, opponent=rival))
+            self._spent += sum(match.lengths) * len(self._agents)
             wins, draws = (sum(row[k] for row in match.players.values()) for k in ("wins", "draws"))
             results.append((elo, (wins + draws / 2) / count, count))
-            if isinstance(rival, str):
-                self._columns = {"vs_random": match.mean, "wins_vs_random": wins / count}
-        self._columns["vs_earlier"] = results[-1][1] if self._rivals else math.nan
+            if is_random:
+                self._columns = {STRENGTH: match.mean, "wins_vs_random": wins / count}
+        self._columns["vs_earlier"] = results[-1][1] if results[1:] else math.nan
         self._columns["rating"] = elo = rating(results)
-        self._rivals = [*self._rivals, (elo, self._copy({}))][-_RIVALS:]
-
-    def _copy(self, models: State) -> Agents:
-        policies, agents = self._agents.policies, self._agents
-        copies = {
-            name: frozen(agents[ones[0]], models.get(name)) for name, ones in policies.items()
-        }
-        return Agents(copies, policies)
+        self._rivals = [*self._rivals, (elo, frozen_agents(self._agents))][-_RIVALS:]
 
     def state_dict(self) -> State:
         rivals = [
@@ -84,8 +101,13 @@ class Strength(Sink):
             )
             for elo, rival in self._rivals
         ]
-        return {"strength": {"columns": self._columns, "rivals": rivals}}
+        return {"strength": {"columns": self._columns, "rivals": rivals, "spent": self._spent}}
 
     def load_state_dict(self, state: State) -> None:
         self._columns = state["strength"]["columns"]
-        self._rivals = [(elo, self._copy(models)) for elo, models in state["strength"]["rivals"]]
+        self._spent, self._progress.strength = (
+            state["strength"]["spent"],
+            self._columns.get(STRENGTH),
+        )
+        rivals = state["strength"]["rivals"]
+        self._rivals = [(elo, frozen_agents(self._agents, models)) for elo, models in rivals]

@@ -32,4 +32,5 @@ class Habits:
         is_due = (iteration + 1) % math.ceil(_STEPS_OF_A_HABIT / config.rollout_steps) == 0
         if self.is_searching and is_due:
             random = np.random.default_rng([self.seed, iteration])
-            bias.detach().copy_(torch.from_numpy(random.normal(0, config.habit_std, len(bias))))
+            habit = random.normal(0, config.habit_std, len(bias))
+            bias.detach().copy_(torch.from_numpy(habit).float())

@@ -13,6 +13,7 @@ from trueppo.agents.agent import Agent
 from trueppo.agents.matches import opponent_for
 from trueppo.agents.players import Agents
 from trueppo.config.settings import PARTS
+from trueppo.envs.adapters import innermost
 from trueppo.envs.build import build_envs
 from trueppo.envs.description import Specimen
 from trueppo.envs.players import seated
@@ -24,6 +25,7 @@ from trueppo.envs.spaces.layouts import Layouts
 from trueppo.envs.vector.listed import Factory
 from trueppo.networks.model import Model
 from trueppo.planning.plan import Plan
+from trueppo.planning.policies import roles_of
 from trueppo.system.streams import Streams, episode_seed
 from trueppo.training.distributed.ranks import Ranks
 from trueppo.training.games.collector import GameCollector
@@ -90,7 +92,8 @@ def _seating(plan: Plan, specimen: Specimen, opponents: Mapping[str, Any]) -> Se
     groups: list[Group] = []
     for name, policy in plan.policies.items():
         seats, spaces = list(map(players.index, policy.players)), plan.env.spaces[policy.players[0]]
-        layouts = Layouts.of(*spaces, EnvSettings.of(config, state_width=width), False)
+        extras = {"state_width": width, "roles": roles_of(policy.players, config)}
+        layouts = Layouts.of(*spaces, EnvSettings.of(config, **extras), False)
         # Where none of them has moved yet, any player's mask is taken for the game's habit.
         seen = [has_mask[seat] for seat in seats if seat in has_mask] or has_mask.values()
         layouts.masked = bool(layouts.actions.options) and any(seen)
@@ -113,6 +116,8 @@ def _who_has_masks(table: Table, players: list[AtRandom]) -> dict[int, bool]:
 
 def _central_state(table: Table) -> tuple[Callable[[Table], np.ndarray], int]:
     table.reset(0)
+    inner = innermost(table.env)  # a wrapper has the method, whatever the game keeps under its name
     with contextlib.suppress(NotImplementedError, AttributeError):
-        return seated.own_state, len(seated.own_state(table))
+        if callable(inner.state) and inner.state() is not None:
+            return seated.own_state, len(seated.own_state(table))
     return seated.everyones_observations, len(seated.everyones_observations(table))

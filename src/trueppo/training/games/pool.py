@@ -11,6 +11,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from trueppo.agents.agent import Agent, Player, player_of
+from trueppo.agents.players import Agents
 from trueppo.networks.model import Model
 from trueppo.system.storage import State
 
@@ -26,6 +27,13 @@ def frozen(agent: Agent, state: State | None = None) -> Agent:
     if state is not None:
         model.load_state_dict(state)
     return Agent(model, agent.config, agent._env, agent._env_aliases)
+
+
+def frozen_agents(agents: Agents, states: State | None = None) -> Agents:
+    """Likewise. `states` has each policy's."""
+    by_policy = agents.policies.items()
+    copies = {name: frozen(agents[ones[0]], (states or {}).get(name)) for name, ones in by_policy}
+    return Agents(copies, agents.policies)
 
 
 @dataclasses.dataclass

@@ -24,7 +24,8 @@ from trueppo.envs.spaces import given
 from trueppo.envs.spaces.actions import CONTINUOUS, DISCRETE
 from trueppo.envs.spaces.observations import MASK, VECTOR, Arrays, BadValue
 from trueppo.errors import ConfigError
-from trueppo.networks.model import Model, torch_threads
+from trueppo.networks.model import Model
+from trueppo.networks.scopes import torch_seed
 from trueppo.system import usercode
 from trueppo.system.streams import Streams
 from trueppo.training.imitation import demonstrations
@@ -36,12 +37,13 @@ _SEQUENCE = 64  # steps that an agent with memory is taught through
 _NOISE, _LEAST_STD = 0.15, 0.02  # the first std: a share of the spread of the teacher's actions
 
 
-def imitate(agent: Agent, specimen: Specimen, config: Config) -> None:
+def imitate(agent: Agent, specimen: Specimen, config: Config, precision: str) -> None:
     teacher, model = config.imitate, agent._model
     if isinstance(teacher, str) and usercode.names_code(teacher):
         teacher = usercode.import_object(teacher)
-    student = _Student(model, np.random.default_rng(Streams.of(config.seed).imitation))
-    with torch_threads(1):
+    seeds = Streams.of(config.seed).imitation
+    student = _Student(model, np.random.default_rng(seeds))
+    with model.computing(1, precision), torch_seed(int(seeds.generate_state(1)[0])):
         if callable(teacher):
             _watch(_Supervision(ByFunction(teacher), student, agent), specimen, config)
         else:
