@@ -6,7 +6,7 @@ PYTEST := $(BIN)/pytest --quiet --numprocesses auto --maxprocesses 8 --dist work
 # Packages are compiled as they are first imported, so the result must be kept.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test quick lint pytest kernels oldest gpu
+.PHONY: demo test quick lint pytest kernels oldest gpu simulators
 
 # OPTIONS are added to the training command, as in `make demo OPTIONS=--seed=2`.
 demo: .venv/.core
@@ -48,6 +48,17 @@ gpu:
 	@$(BIN)/python -c 'import sys, torch; sys.exit(not torch.cuda.is_available() and "PyTorch sees no GPU. Install a CUDA build of it.")'
 	PYTHONPATH=src $(BIN)/python -m pytest --quiet -k "real or a_gpu" tests/training/test_on_device.py tests/engines/test_torch_engine.py
 	PYTHONPATH=src $(BIN)/python -m benchmarks.gpu
+
+# The adapters against the real packages. Those pin other versions than ours, so each is laid over our
+# environment in one of its own. ManiSkill needs a Vulkan driver, for which lavapipe will do.
+simulators: .venv/.dev
+	set -e; for pair in envpool:envpool maniskill:mani_skill mjlab:mjlab playground:playground; do \
+		home=build/$${pair%:*}; $(BIN)/python -m venv $$home; \
+		$(BIN)/python -c 'import site; print("import site; site.addsitedir(%r)" % site.getsitepackages()[0])' \
+			> $$(echo $$home/lib/*/site-packages)/trueppo.pth; \
+		$$home/bin/python -m pip install --quiet $$(grep ^torch== constraints.txt) $${pair#*:}; \
+		$$home/bin/python -m pytest --quiet tests/envs/test_conformance.py -k "real and $${pair%:*}"; \
+	done
 
 # Trains, checkpoints, resumes and exports with every lower bound of pyproject.toml.
 oldest:

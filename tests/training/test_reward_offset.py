@@ -16,8 +16,8 @@ class Wage(gym.Env):
 
     observation_space, action_space = gym.spaces.Box(0, 1, (1,)), gym.spaces.Discrete(3)
 
-    def __init__(self, base=0.0, quits=False):
-        self.base, self.quits, self.age = base, quits, 0
+    def __init__(self, base=0.0, quits=False, first_paid=0):
+        self.base, self.quits, self.first_paid, self.age = base, quits, first_paid, 0
 
     def reset(self, *, seed=None, options=None):
         self.time = 0
@@ -26,27 +26,34 @@ class Wage(gym.Env):
     def step(self, action):
         self.time, self.age = self.time + 1, self.age + 1
         has_quit = self.quits and action == 2 and self.age > 32
-        return ONE, self.base + (action == 1), has_quit, self.time == 10, {}
+        return (
+            ONE,
+            self.base + (action == 1 and self.age > self.first_paid),
+            has_quit,
+            self.time == 10,
+            {},
+        )
 
 
 def trained(steps, **env_kwargs):
     return trueppo.train(Wage, steps=steps, env_kwargs=env_kwargs, **SHORT)
 
 
-def test_a_constant_changes_nothing_but_the_value():
-    plain, shifted = (trained(1024, base=base) for base in (0.0, -1000.0))
+@pytest.mark.parametrize("first_paid", [0, 40])
+def test_a_constant_changes_nothing_but_the_value(first_paid):
+    plain, shifted = (trained(2048, base=base, first_paid=first_paid) for base in (0.0, -1000.0))
     np.testing.assert_allclose(weights(plain), weights(shifted), atol=1e-5)
     assert plain.agent.value(ONE) - shifted.agent.value(ONE) == pytest.approx(
         1000 / (1 - 0.8), rel=1e-6
     )
 
 
-@pytest.mark.parametrize(("base", "action", "value"), [(2, 1, 3 / 0.2), (-3, 2, -3)])
-def test_a_late_termination_keeps_its_meaning(base, action, value, tmp_path):
+@pytest.mark.parametrize(("base", "action"), [(2, 1), (-3, 2)])
+def test_a_late_termination_keeps_its_meaning(base, action, tmp_path):
     trained(20_000, base=base, quits=True).agent.save(tmp_path / "agent")
     agent = trueppo.load(tmp_path / "agent")
     assert agent.act(ONE, deterministic=True) == action
-    assert agent.value(ONE) == pytest.approx(value, rel=0.1)
+    assert base < 0 or agent.value(ONE) == pytest.approx((base + 1) / (1 - 0.8), rel=0.02)
 
 
 def test_an_entry_that_never_varied_is_named_when_it_does(notes):

@@ -14,6 +14,7 @@ from trueppo.system.jit import Array, entry, kernel
 
 _COUNT, _MEAN, _SQUARES = range(3)  # rows of the moments; the last sums squared deviations
 _EPSILON = 1e-8  # added to the variance, in the user's units, unless `unit_free`
+_ROUNDING = 1e-12  # of a mean, as a share of it
 _NO_ROWS = np.zeros(0, bool)
 _INHERITED_WEIGHT = 10_000  # samples, at most, that another task's statistics count for
 
@@ -147,6 +148,9 @@ class RewardNormalizer:
         self.moments = np.zeros((3, 1))  # of the discounted return
         self.of_steps = np.zeros((3, 1))  # of the reward itself, where its mean is taken out
         self.offset = 0.0
+        self.has_restarted = (
+            False  # in the latest rollout, so that the critic's values mean nothing
+        )
         self.is_inherited = False  # they describe another task, until this one has paid a reward
         self.count_returns: Callable[..., None] = _learn_returns  # `batch_statistics` has another
 
@@ -180,13 +184,18 @@ class RewardNormalizer:
             rewards = library(rewards).sign(rewards)
         if not config.normalize_reward:
             return rewards
-        mean = self._mean(
-            rewards, starts, valid, deaths, returns, config.center_reward and gamma < 1
-        )
+        was_searching, centers = self.is_searching, config.center_reward and gamma < 1
+        self._follow_steps(rewards, starts, valid, deaths, returns, centers)
+        mean = float(self.of_steps[_MEAN, 0])
+        # Until the reward varies, every step is a cost. What is unvisited then looks better.
+        mean += (abs(mean) or 1.0) * self.is_searching
+        self.has_restarted = was_searching and not self.is_searching and bool(mean or self.offset)
+        if self.has_restarted:
+            self.moments[...], returns[...] = 0, 0
         self.offset = mean and mean / (1 - gamma)
         forgone: Array | float = 0.0
         if mean:  # what rounding leaves of a constant must not be scaled up into a signal
-            rewards = (rewards - mean) * (abs(rewards - mean) > 1e-12 * abs(mean))
+            rewards = (rewards - mean) * (abs(rewards - mean) > _ROUNDING * abs(mean))
             forgone = (rewards * 0 + gamma * self.offset) * deaths
         if self.is_inherited:
             new = np.zeros((3, 1))
@@ -198,20 +207,25 @@ class RewardNormalizer:
         scaled: Array = (rewards / self.scale).clip(-bound, bound) - forgone / self.scale
         return scaled
 
-    def _mean(
+    @property
+    def is_searching(self) -> bool:
+        """Whether rewards are centred, and have all been the same."""
+        count, mean, squares = self.of_steps[:, 0].tolist()
+        return bool(count and squares <= count * (_ROUNDING * mean) ** 2)
+
+    def _follow_steps(
         self, rewards: Array, starts: Array, valid: Array, deaths: Array, like: Array, centers: bool
-    ) -> float:
-        """It is 0 where a first rollout has terminations: the level is then part of the task."""
+    ) -> None:
+        """Where a termination comes no later than a varied reward, nothing is taken out."""
         is_first = self.is_inherited or not self.moments[_COUNT, 0]
-        if is_first or not centers:
-            self.of_steps[...] = 0
-        if centers and is_first:
+        if centers and (is_first or self.is_searching):
             of_deaths = np.zeros((3, 1))
             self.count_returns(of_deaths, rewards * 0 + deaths, starts, valid, like * 0, 0.0)
             centers = not of_deaths[_MEAN, 0]
+        if is_first or not centers:
+            self.of_steps[...] = 0
         if centers and (is_first or self.of_steps[_COUNT, 0]):
             self.count_returns(self.of_steps, rewards, starts, valid, like * 0, 0.0)
-        return float(self.of_steps[_MEAN, 0])
 
 
 @kernel

@@ -30,16 +30,17 @@ def cuda_arithmetic(allow_tf32: bool) -> Iterator[None]:
         kinds = backends.cuda.matmul, cudnn.conv, cudnn.rnn
         wanted += [(kind, "fp32_precision", "tf32" if allow_tf32 else "ieee") for kind in kinds]
         wanted.append((backends.mkldnn.matmul, "fp32_precision", "ieee"))
-    else:
-        wanted.append((cudnn, "allow_tf32", allow_tf32))
 
     with contextlib.ExitStack() as undo:
         for owner, name, _ in wanted:
             undo.callback(setattr, owner, name, getattr(owner, name))
-        # The older switch must agree with the newer. If only that was set, this cannot be read.
+        # The older switches must agree with the newer. Where they do not, they cannot be read.
         with contextlib.suppress(RuntimeError):
             undo.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
             torch.set_float32_matmul_precision("high" if allow_tf32 else "highest")
+        with contextlib.suppress(RuntimeError):
+            undo.callback(setattr, cudnn, "allow_tf32", cudnn.allow_tf32)
+            cudnn.allow_tf32 = allow_tf32
         for owner, name, value in wanted:
             setattr(owner, name, value)
         yield

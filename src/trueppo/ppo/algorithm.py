@@ -37,6 +37,8 @@ class Algorithm:
         steps = self.parts.rewards(rollout), rollout.starts, rollout.valid
         deaths = rollout.deaths(config.bootstrap_time_limit)
         rewards = self.normalizer.learn(*steps, deaths, self.returns, config, self.discount.gamma)
+        if self.normalizer.has_restarted:
+            rollout = self.critic.forgotten(rollout)
         rollout, updates = self._estimated(replace(rollout, rewards=rewards)), []
 
         halves: list[Half] = ["both"] if config.value_learning_rate is None else ["policy", "value"]

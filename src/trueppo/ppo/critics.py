@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
+from torch import nn
 
 from trueppo import maths
 from trueppo.config import Config
@@ -27,6 +28,9 @@ class Critic(Protocol):
     def valued(self, rollout: Rollout, afresh: bool = False) -> Rollout:
         """With `next_values`. `afresh` also replaces the values that were stored while acting."""
 
+    def forgotten(self, rollout: Rollout) -> Rollout:
+        """From now on every value is 0, also in this rollout, until it has learnt anew."""
+
     def estimate(self, rollout: Rollout, config: Config, discount: Discount) -> Estimate: ...
 
 
@@ -36,6 +40,7 @@ class StateCritic:
 
     values: Callable[[Arrays, np.ndarray], np.ndarray]  # the engine's
     parts: Parts
+    head: nn.Linear
 
     def valued(self, rollout: Rollout, afresh: bool = False) -> Rollout:
         """What a step led to is its own episode's, and never the next one's."""
@@ -49,6 +54,13 @@ class StateCritic:
         next_values[:-1] = xp.where(rollout.truncated[:-1], next_values[:-1], values[1:])
         next_values[rollout.terminated] = 0
         return dataclasses.replace(rollout, values=values, next_values=next_values)
+
+    def forgotten(self, rollout: Rollout) -> Rollout:
+        for parameter in self.head.parameters():
+            parameter.detach().zero_()
+        return dataclasses.replace(
+            rollout, values=rollout.values * 0, next_values=rollout.next_values * 0
+        )
 
     def estimate(self, rollout: Rollout, config: Config, discount: Discount) -> Estimate:
         steps: dict[str, Any] = {

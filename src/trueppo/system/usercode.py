@@ -3,6 +3,7 @@
 import ast
 import functools
 import importlib
+import importlib.machinery
 import importlib.util
 import inspect
 import operator
@@ -160,15 +161,19 @@ def outdated(texts: Mapping[Path, str]) -> list[Path]:
         if (file := Path(scope.get("__file__") or "").resolve()) not in texts:
             continue
         if _first_seen.get(name, [None])[0] is not scope["__spec__"]:  # a reload makes a new one
-            _first_seen[name] = scope["__spec__"], texts[file] if _is_as_compiled(file) else ""
+            _first_seen[name] = (
+                scope["__spec__"],
+                texts[file] if _is_as_compiled(file, scope) else "",
+            )
         edited += [file] if _first_seen.get(name, (None, texts[file]))[1] != texts[file] else []
     return edited
 
 
-def _is_as_compiled(file: Path) -> bool:
+def _is_as_compiled(file: Path, scope: Mapping[str, Any]) -> bool:
     """Python's cache keeps the time and size that the file had at its import."""
     cache, now = Path(importlib.util.cache_from_source(str(file))), file.stat()
-    if sys.dont_write_bytecode or not cache.is_file():
+    is_pythons = type(scope.get("__loader__")) is importlib.machinery.SourceFileLoader
+    if sys.dont_write_bytecode or not (is_pythons and cache.is_file()):
         return True
     is_by_hash, *then = struct.unpack_from("<3L", cache.read_bytes(), 4)
     return bool(is_by_hash) or then == [int(now.st_mtime) % 2**32, now.st_size]

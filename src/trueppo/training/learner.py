@@ -80,7 +80,7 @@ class Learner:
             parts,
             model.reward_normalizer,
             np.zeros(rows),
-            StateCritic(self.engine.values, parts),
+            StateCritic(self.engine.values, parts, model.network.value),
             self._objective(config),
             np.random.default_rng(streams.minibatches),
             functools.partial(self.engine.update, optimizer=self.optimizer),
@@ -150,6 +150,7 @@ class Learner:
         algorithm.discount = self.horizon.discount(config)
         if self.habits.is_searching:
             rewarded = algorithm.everyones((on_host(rollout.rewards) != 0) & rollout.valid)
+            rewarded &= not model.reward_normalizer.is_searching
             self.habits.follow(rewarded, model.network.policy.linear.bias, config, iteration.index)
 
     def _check_weights(self, global_step: int) -> None:
