@@ -44,6 +44,8 @@ def test_sections_are_joined_and_what_is_left_out_is_named(planned):
     algorithm: {policy: MlpLstmPolicy, n_steps: '${budget.rollout}', learning_rate: 1e-4,
       policy_kwargs: "dict(net_arch=[dict(pi=[32], vf=[32])], lstm_hidden_size=24)"}
     budget: {total_timesteps: 6400, rollout: 64}
+    eval: {n_envs: 7, seed: 77}
+    dqn: {learning_rate: 0.1}
     hydra: {run: {dir: 'outputs/${now:%H}'}}
     """)
     names = (
@@ -56,6 +58,7 @@ def test_sections_are_joined_and_what_is_left_out_is_named(planned):
         "memory_size",
     )
     assert [settings[name] for name in names] == [3, 6400, 64, 1e-4, [32], "lstm", 24]
+    assert "eval.seed 77" in settings["notes"] and settings["num_envs"] == 1
     assert "budget.rollout 64" in settings["notes"] and "hydra.run.dir" in settings["notes"]
 
 
@@ -69,7 +72,7 @@ def test_an_id_finds_its_entry_with_or_without_its_module(planned):
     ("text", "words"),
     [
         ("steps: 64\nsteps: 128", "steps is given twice"),
-        ("a: {policy: MlpPolicy, gamma: 0.9}\nb: {gamma: 0.8}", "gamma as 0.9 and as 0.8"),
+        ("a: {policy: MlpPolicy, gamma: 0.9}\nrun: {gamma: 0.8}", "gamma as 0.9 and as 0.8"),
         ("policy: MlpPolicy\nn_timesteps: 1\ntotal_timesteps: 2", "n_timesteps and as total_"),
         ("env_kwargs: {home: '${oc.env:HOME}'}", "only Hydra can fill in"),
         ("env_kwargs:\n  size: ???", "only Hydra can fill in"),

@@ -225,6 +225,12 @@ def normalized(vector):
     )
 
 
+def clipped(vector):
+    return gym.wrappers.vector.ClipReward(
+        gym.wrappers.vector.RecordEpisodeStatistics(vector), -1, 1
+    )
+
+
 def sb3(make=One, wrappers=(), **options):
     def build():
         from stable_baselines3.common import env_util, vec_env
@@ -342,6 +348,7 @@ CASES = {
     "gymnasium, list of infos": Case(listed("SameStep", wrap=gym.wrappers.vector.DictInfoToList)),
     "gymnasium, normalised": Case(listed("NextStep", wrap=normalized), normalizes=True),
     **{f"gymnasium, lives, {m.value}": Case(listed(m, monitored)) for m in AutoresetMode},
+    **{f"gymnasium, clipped, {m}": Case(listed(m, wrap=clipped)) for m in ("NextStep", "SameStep")},
     "sb3": Case(sb3()),
     "sb3, masks by method": Case(sb3(ByMethod)),
     "sb3, normalised": Case(sb3(wrappers=("VecNormalize", "VecCheckNan")), normalizes=True),

@@ -146,6 +146,12 @@ class LateMask(One):
     [
         (NeverResets, "once one is truncated"),
         (StaysDead, "once one is terminated"),
+        (
+            simulators.listed(
+                "NextStep", wrap=lambda v: simulators.clipped(simulators.normalized(v))
+            ),
+            "ClipReward lies around",
+        ),
         (ResetsAll, "changed other copies"),
         (WaitsNot, "resets in the same step"),
         (simulators.sb3(LateMask), "had none at the first reset"),

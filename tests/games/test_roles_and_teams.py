@@ -73,7 +73,15 @@ def test_players_of_one_policy_learn_their_own_roles_and_keep_them_in_every_file
     ]
 
 
-@pytest.mark.parametrize("extra", [{}, {"policies": "separate"}, {"opponents": {"left": "random"}}])
+@pytest.mark.parametrize(
+    "extra",
+    [
+        {},
+        {"env_kwargs": {"names": ["right", "left"]}},
+        {"policies": "separate"},
+        {"opponents": {"left": "random"}},
+    ],
+)
 def test_a_run_that_starts_from_them_acts_as_they_did(told, extra):
     config = trueppo.Config.from_preset("games", **SHORT, **extra)
     with trueppo.Run(OneMove, config, init_from=told) as run:

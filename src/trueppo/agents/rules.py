@@ -34,8 +34,9 @@ class _Checked(ByFunction):
         action, layout = super().act(turn), self._layout
         try:
             flat = layout.encode(action, 1)
-            if turn.mask is not None and layout.options:
-                layout.require_allowed(flat, layout.flat_mask(turn.mask)[None])
+            is_masked = turn.mask is not None and layout.options
+            if is_masked and len(layout.forbidden(flat, layout.flat_mask(turn.mask)[None])):
+                raise ValueError
         except (ValueError, TypeError, KeyError, IndexError):
             allowed = f"in {layout.space}" if turn.mask is None else "allowed by the action_mask"
             raise ConfigError(

@@ -99,7 +99,8 @@ def eval(args: Namespace) -> int:
 def export(args: Namespace) -> int:
     agent = _load(args)
     if isinstance(agent, Mapping):
-        if args.player is None and len(agent.policies) > 1:  # type: ignore[attr-defined]
+        is_told = any(one._model.observations.roles for one in agent.values())
+        if args.player is None and (is_told or len(agent.policies) > 1):  # type: ignore[attr-defined]
             raise ConfigError(f"The players differ. Name one with --player: {', '.join(agent)}.")
         agent = agent[args.player or next(iter(agent))]
     elif args.player is not None:

@@ -89,8 +89,12 @@ def _read(path: Path, envs: Sequence[str | None], notes: list[str]) -> dict[str,
     if not stored or entry is None:
         return stored
     settings, lost = zoo.translated(entry[1])
-    name = f"The entry {entry[0]}" if entry[0] else "This entry"
+    name = (
+        f"The RL Zoo's entry {entry[0]}" if entry[0] else "This file of Stable-Baselines3's names"
+    )
+    if (own := zoo.env_of(*entry)) and envs[0] and own != envs[0].rpartition(":")[2]:
+        name += f", which is for {own} and not for {envs[0]},"
     left_out = f" It trains without: {'; '.join(lost)}." if lost else ""
-    notes.append(printable(f"{name} of the RL Zoo is laid over preset sb3.{left_out}"))
+    notes.append(printable(f"{name} is laid over preset sb3.{left_out}"))
     log.warning(notes[-1])
     return {"env": zoo.env_of(*entry), "preset": "sb3", **settings}

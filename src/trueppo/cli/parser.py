@@ -205,7 +205,7 @@ def _export(parser: argparse.ArgumentParser) -> None:
     """Write an agent as an ONNX graph: raw observations in, valid actions out."""
     parser.add_argument("agent", metavar="AGENT", help=_AGENT)
     parser.add_argument("--onnx", metavar="FILE", required=True)
-    parser.add_argument("--player", metavar="NAME", help="in a game with several policies")
+    parser.add_argument("--player", metavar="NAME", help="in a game whose players differ")
     _add_settings(parser, NETWORK_PARTS)
 
 

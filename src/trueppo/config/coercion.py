@@ -88,7 +88,10 @@ def _plain(value: Any) -> Any:
         is_list = type(item).__module__ == "omegaconf.listconfig"
         return sys.modules["omegaconf"].OmegaConf.to_object(item) if is_list else item
 
-    return {k: listed(v) for k, v in value.items()} if isinstance(value, Mapping) else value
+    try:
+        return {k: listed(v) for k, v in value.items()} if isinstance(value, Mapping) else value
+    except Exception as error:  # OmegaConf's own, for a value that is missing
+        raise ValueError(error) from None
 
 
 def _number(value: Any) -> Any:

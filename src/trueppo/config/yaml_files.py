@@ -38,7 +38,7 @@ def _loader() -> Any:
         def construct_mapping(self, node: Any, deep: bool = False) -> Any:
             keys = Counter(key.value for key, _ in node.value if key.tag == f"{_TAG}str")
             for key in () if hasattr(node, "is_merged") else (k for k in keys if keys[k] > 1):
-                raise ValueError(f"{key} is given twice")
+                raise ConfigError(f"In the YAML file, {key} is given twice. Delete one.")
             return super().construct_mapping(node, deep)
 
         def flatten_mapping(self, node: Any) -> None:

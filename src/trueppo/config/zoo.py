@@ -16,6 +16,8 @@ from trueppo.errors import ConfigError, suggest
 _RENAMED = ("n_timesteps", "total_timesteps", "timesteps", "n_envs", "n_steps", "n_epochs")
 _RENAMED_TOO = ("batch_size", "ent_coef", "eval_freq", "n_eval_episodes", "save_freq")
 _ENV_KEYS, _TABLES = ("env", "env_id"), ("normalize", "policy_kwargs")
+_OUR_SECTIONS = ("ppo", "train", "training", "trainer", "run", "budget", "env", "experiment")
+_OTHER_SECTIONS = ("eval", "evaluation", "test", "a2c", "dqn", "sac", "td3", "ddpg", "trpo")
 _SCHEDULED = {
     "learning_rate": ("learning_rate", "lr_schedule"),
     "clip_range": ("clip", "clip_schedule"),
@@ -59,14 +61,20 @@ def _is_id(name: str) -> bool:
     return bool(re.search(r"-v\d+$", name))
 
 
-def _joined(sections: Mapping[str, Any], path: str = "") -> dict[str, Any]:
-    """Their keys as one entry. A key that means nothing here keeps its path, to be named."""
+def _joined(sections: Mapping[str, Any], path: str = "", is_ours: bool = True) -> dict[str, Any]:
+    """Their keys as one entry. A key that is not read keeps its path, to be named.
+
+    A section may be about evaluation or another algorithm, so only PPO's and the run's are read.
+    """
     entry: dict[str, Any] = {}
     for key, value in sections.items():
-        is_section = isinstance(value, Mapping) and key not in (*SETTINGS, *_TABLES)
-        is_known = key in (*SETTINGS, *OTHER_NAMES, *_TABLES, *_ENV_KEYS, "policy", "use_sde")
         dotted = "env" if f"{path}{key}" in ("env.id", "env.name") else f"{path}{key}"
-        inner = _joined(value, f"{dotted}.") if is_section else {key if is_known else dotted: value}
+        if isinstance(value, Mapping) and key not in (*SETTINGS, *_TABLES):
+            is_of_ppo = _is_entry(value) and "ppo" not in sections and key not in _OTHER_SECTIONS
+            inner = _joined(value, f"{dotted}.", is_ours and (is_of_ppo or key in _OUR_SECTIONS))
+        else:
+            is_known = key in (*SETTINGS, *OTHER_NAMES, *_TABLES, *_ENV_KEYS, "policy", "use_sde")
+            inner = {key if is_known and is_ours and key != "lr" else dotted: value}
         for name, item in inner.items():
             if entry.setdefault(name, item) != item:
                 raise ConfigError(

@@ -35,7 +35,7 @@ class Description:
     time_limit: float | None = None  # its own, on an episode's steps
     copies: int = 1  # of a batched simulator
     is_ready: bool = False  # a batched simulator that the user has built, and that we cannot
-    normalizes: tuple[str, ...] = ()  # as in `Adapter`
+    normalizes: Mapping[str, Any] = dataclasses.field(default_factory=dict)  # as in `Adapter`
     is_portable: bool = True  # a worker would build the same environment
     is_published: bool = False  # one of Gymnasium's or Atari's, and so surely no hardware
     # These are measured, where the plan can use them.

@@ -20,6 +20,7 @@ from trueppo.system import machine, storage
 Files = dict[str, bytes]
 _RETRIES = 5
 _POLL_S = 0.5
+_SLICES = 10_000  # the finest that Ray cuts a GPU
 
 
 class Mailbox:
@@ -43,9 +44,6 @@ class Mailbox:
         return fresh
 
 
-_SLICES = 10_000  # the finest that Ray cuts a GPU
-
-
 def _task(trial: Trial, mailbox: Any, at_start: Files) -> None:
     import ray
 
@@ -66,9 +64,6 @@ def _task(trial: Trial, mailbox: Any, at_start: Files) -> None:
 
         run_trial(trial, path, send_if_saved)
         ray.get(mailbox.put.remote(trial.name, _read(path)))
-
-
-_SLICES = 10_000  # the finest that Ray cuts a GPU
 
 
 def run_on_ray(
@@ -143,9 +138,6 @@ def _connected(ray: Any, address: str, jobs: int | None) -> Iterator[None]:
         ray.shutdown()
 
 
-_SLICES = 10_000  # the finest that Ray cuts a GPU
-
-
 def _check_reachable(address: str) -> None:
     """Ray itself would keep trying for many minutes."""
     host, _, port = address.removeprefix("ray://").rpartition(":")
@@ -158,14 +150,8 @@ def _check_reachable(address: str) -> None:
         ) from None
 
 
-_SLICES = 10_000  # the finest that Ray cuts a GPU
-
-
 def _cores(trial: Trial) -> int:
     return trial.config.threads if isinstance(trial.config.threads, int) else 1
-
-
-_SLICES = 10_000  # the finest that Ray cuts a GPU
 
 
 def _placement(ray: Any, trial: Trial, running: list[dict[str, Any]]) -> dict[str, Any] | None:
@@ -199,15 +185,9 @@ def _placement(ray: Any, trial: Trial, running: list[dict[str, Any]]) -> dict[st
     return None
 
 
-_SLICES = 10_000  # the finest that Ray cuts a GPU
-
-
 def _read(path: Path) -> Files:
     files = (file for file in path.glob("*") if file.is_file() and not file.name.startswith("."))
     return {file.name: file.read_bytes() for file in files}
-
-
-_SLICES = 10_000  # the finest that Ray cuts a GPU
 
 
 def _write(path: Path, files: Files) -> None:
@@ -218,9 +198,6 @@ def _write(path: Path, files: Files) -> None:
         for name in sorted(files, key=lambda n: (n == folder.INFO, n == folder.CHECKPOINT)):
             write = _write_in_place if "tfevents" in name else storage.write_atomically
             write(path / Path(name).name, files[name])
-
-
-_SLICES = 10_000  # the finest that Ray cuts a GPU
 
 
 def _write_in_place(file: Path, data: bytes) -> None:

@@ -266,6 +266,8 @@ def _remarks(env: Description, given: Given, config: Config) -> Iterator[str]:
                 f"The policy of {players[0]} cannot be told which player it is. If their roles "
                 "differ and their observations do not show that, set policies to separate."
             )
+    if config.center_reward and config.normalize_reward and config.gamma == 1:
+        yield "With gamma 1 a constant reward has no finite worth, so rewards are not centred."
     is_dropped = config.sources.get("sign_rewards") == "environment"
     if is_dropped and preset_settings(config.preset or "default").get("sign_rewards"):
         yield (

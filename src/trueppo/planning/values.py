@@ -52,7 +52,7 @@ def _of_simulator(
 ) -> dict[str, Any]:
     if env.kind != "batched" or given.earlier is not None:
         return {}
-    values: dict[str, Any] = dict.fromkeys(env.normalizes, True)
+    values: dict[str, Any] = dict(env.normalizes)
     observed = env.spaces[ALONE][0]
     groups = set(observed.keys() if isinstance(observed, gym.spaces.Dict) else ())
     privileged = tuple(sorted(g for g in groups if re.search(_PRIVILEGED, str(g))))

@@ -135,7 +135,8 @@ def checkpoint(state: State, version: int, path: Path) -> State:
     changed = {name: value for name, value in adjustments["set"].items() if name not in turned_off}
 
     if "strength" in logs:
-        logs["strength"] = {"spent": 0.06 * trainer["collector"]["global_step"]} | logs["strength"]
+        spent = 0.06 * trainer["collector"]["global_step"]  # as if it had kept to today's share
+        logs["strength"] = {"spent": spent, "games": 0} | logs["strength"]
 
     firsts = {"first_gamma": 0.99, "first_gae_lambda": 0.8}
     exact: dict[str, Any] = {}  # in place of what `settings` makes of this run's config.toml

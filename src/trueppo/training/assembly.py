@@ -75,5 +75,9 @@ def _begin_with_start(plan: Plan, learners: list[Learner]) -> None:
         if by_player and not known:
             raise ConfigError(f"{start.name} has no agent for {name}. Drop init_from.")
         its_start = dataclasses.replace(start, state=known[0]) if known else start
-        has_same_players = list(policy.players) in members.values()
-        start_from(its_start, learner, plan.config, plan.env.name, has_same_players)
+        first = next((player for player in policy.players if player in by_player), None)
+        fellows: list[str] = next((ones for ones in members.values() if first in ones), [])
+        roles = [
+            fellows.index(p) if p in fellows else its_start.state["role"] for p in policy.players
+        ]
+        start_from(its_start, learner, plan.config, plan.env.name, roles)

@@ -16,7 +16,7 @@ from trueppo.networks.heads import first_log_std
 from trueppo.networks.model import Model, activation_for
 from trueppo.planning.given import Start
 from trueppo.system import identity, usercode
-from trueppo.training.games.roles import in_one_role
+from trueppo.training.games.roles import recast
 from trueppo.training.learner import Learner
 
 # These show in the layouts or in the weights' shapes, wherever they make any difference.
@@ -27,12 +27,13 @@ _SAME_TASK = ("env_kwargs", "gamma", "sign_rewards", "shape_rewards", "frame_ski
 
 
 def start_from(
-    start: Start, learner: Learner, config: Config, env_name: str, has_same_players: bool
+    start: Start, learner: Learner, config: Config, env_name: str, roles: list[int]
 ) -> None:
+    """`roles` has, for each of the learner's players, its place among those of the start."""
     model, learner.habits.is_searching = learner.model, False
     ours, theirs = model.layouts, stored_layouts(start.state)
-    if theirs.observations.roles and not has_same_players:
-        state = in_one_role(start.state, theirs, ours) | {"roles": ours.observations.roles}
+    if theirs.observations.roles:
+        state = recast(start.state, theirs, ours, roles)
         start, theirs = dataclasses.replace(start, state=state), stored_layouts(state)
     # A Gaussian's mean and std can be converted to other bounds. No other distribution's can.
     with_scales = config.distribution != "gaussian"

@@ -5,7 +5,7 @@ import contextlib
 import dataclasses
 import itertools
 import logging
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import gymnasium as gym
@@ -43,13 +43,13 @@ class Adapter(abc.ABC):
     mode = AutoresetMode.SAME_STEP
     is_guess = False  # `mode` is, since the simulator declares none
     records_scores = False  # below its wrappers, as `episode.r` in an episode's last info
-    normalizes: tuple[str, ...] = ()  # our settings that stand in for wrappers that are skipped
+    normalizes: Mapping[str, Any] = {}  # our settings that stand in for wrappers that are skipped
 
     def __init__(self, simulator: Any) -> None:
         self.simulator, self.unwrapped = simulator, innermost(simulator)
         self.num_envs = int(getattr(simulator, "num_envs", None) or self.unwrapped.num_envs)
         self.is_bare = simulator is self.unwrapped  # so no wrapper adds to rewards or observations
-        self._has_said_so = False
+        self._said: set[str] = set()
 
     @property
     def has_clocks(self) -> bool:
@@ -109,10 +109,30 @@ class Adapter(abc.ABC):
         times = random.integers(as_array(limits).astype(np.int64), size=self.num_envs)
         clocks[:] = clocks.new_tensor(times) if hasattr(clocks, "new_tensor") else times
 
+    def say_once(self, note: str) -> None:
+        if note not in self._said:
+            self._said.add(note)
+            log.warning(note)
+
     def say_that_it_takes_no_seed(self) -> None:
-        if not self._has_said_so:
-            self._has_said_so = True
-            log.warning("The simulator takes no seed from us. To repeat a run, seed it yourself.")
+        self.say_once("The simulator takes no seed from us. To repeat a run, seed it yourself.")
+
+    def without(self, chain: list[Any], skipped: list[Any], harmless: Collection[str]) -> list[Any]:
+        """The layers but those that normalise. One above them would get numbers of another size."""
+        kept = [layer for layer in chain if not any(layer is other for other in skipped)]
+        if not skipped:
+            return kept
+        above = itertools.takewhile(lambda layer: layer is not skipped[-1], chain)
+        names = " and ".join(type(layer).__name__ for layer in skipped)
+        for name in (type(layer).__name__ for layer in above if any(layer is x for x in kept)):
+            if name not in harmless:
+                raise ConfigError(
+                    f"{name} lies around {names}, which would hide the true scores and leave the "
+                    "saved agent without its statistics. Take them off: normalize_obs, "
+                    "normalize_reward, obs_clip and reward_clip do their work."
+                )
+        self.say_once(f"trueppo normalises in place of {names}. Give the agent raw observations.")
+        return kept
 
 
 def innermost(env: Any) -> Any:
@@ -167,6 +187,8 @@ def from_five(result: Any) -> Stepped:
     if isinstance(step.info, Mapping):
         step.final_obs = step.info.get("final_obs", step.info.get("final_observation"))
         step.final_info = step.info.get("final_info")
+        if step.final_info is not None and "_episode" in step.info:  # from a monitor of the vector
+            step.final_info |= {key: step.info[key] for key in ("episode", "_episode")}
     elif any("final_obs" in info for info in step.info):  # as DictInfoToList leaves them
         step.final_obs = [info.get("final_obs") for info in step.info]
         step.final_info = [info.get("final_info", info) for info in step.info]

@@ -12,6 +12,7 @@ from trueppo.envs.adapters.base import MASKS, Infos, SeedOf, Stepped
 from trueppo.errors import ConfigError
 
 _LISTS = (gym.vector.SyncVectorEnv, gym.vector.AsyncVectorEnv)
+_HARMLESS = ("RecordEpisodeStatistics", "DictInfoToList", "NumpyToTorch", "RecordVideo")
 _SKIPPED = {
     wrappers.NormalizeObservation: "normalize_obs",
     wrappers.NormalizeReward: "normalize_reward",
@@ -28,8 +29,9 @@ class GymnasiumVector(base.Adapter):
         _require_true_atari_scores(self.unwrapped)
         chain = base.layers(simulator, "env")
         chain = chain[: next((i for i, x in enumerate(chain) if x is self.unwrapped), 0) + 1]
-        self.normalizes = tuple(_SKIPPED[type(x)] for x in chain if type(x) in _SKIPPED)
-        self._chain = [layer for layer in chain if type(layer) not in _SKIPPED]
+        skipped = [layer for layer in chain if type(layer) in _SKIPPED]
+        self.normalizes = {_SKIPPED[type(layer)]: True for layer in skipped}
+        self._chain = self.without(chain, skipped, _HARMLESS)
         self.observation_space = self._chain[0].single_observation_space
         self.action_space = simulator.single_action_space
         self._is_list = isinstance(self.unwrapped, _LISTS)
@@ -40,7 +42,9 @@ class GymnasiumVector(base.Adapter):
         self.mode, self.is_guess = AutoresetMode(declared or AutoresetMode.NEXT_STEP), not declared
         if type(self._chain[0]) in _LISTS and self.mode == AutoresetMode.NEXT_STEP:
             self.mode = AutoresetMode.DISABLED  # they can reset single rows, and waste no step
-        self.records_scores = self._is_list and self.has("episode_returns")
+        self.records_scores = (self._is_list and self.has("episode_returns")) or any(
+            isinstance(layer, wrappers.RecordEpisodeStatistics) for layer in self._chain[1:]
+        )
 
     def reset(self, seed_of: SeedOf) -> tuple[Any, Infos]:
         seed = list(map(seed_of, range(self.num_envs))) if self._is_list else seed_of(0)

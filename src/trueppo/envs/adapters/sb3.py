@@ -11,9 +11,15 @@ import numpy as np
 
 from trueppo.envs.adapters import base
 from trueppo.envs.adapters.base import MASKS, Infos, SeedOf, Stepped
+from trueppo.errors import ConfigError
 
+_HARMLESS = ("VecMonitor", "VecCheckNan", "VecFrameStack", "VecTransposeImage", "VecVideoRecorder")
 CUT = "TimeLimit.truncated"
 _PACKAGE, _LISTS = "stable_baselines3", ("DummyVecEnv", "SubprocVecEnv")
+
+
+def _bound(clip: float) -> float | None:
+    return float(clip) if np.isfinite(clip) else None
 
 
 class Sb3(base.Adapter):
@@ -25,13 +31,25 @@ class Sb3(base.Adapter):
         super().__init__(simulator)
         chain = base.layers(simulator, "venv")
         skipped = [x for x in chain if base.is_of(x, _PACKAGE, "VecNormalize")]
-        self.chain = [layer for layer in chain if not any(layer is x for x in skipped)]
-        wanted = {"normalize_obs": "norm_obs", "normalize_reward": "norm_reward"}
-        self.normalizes = tuple(k for k, v in wanted.items() if any(vars(x)[v] for x in skipped))
+        self.chain = self.without(chain, skipped, _HARMLESS)
+        self.normalizes: dict[str, Any] = {}
+        for layer in skipped:
+            if layer.norm_obs:
+                self.normalizes |= {"normalize_obs": True, "obs_clip": _bound(layer.clip_obs)}
+            if layer.norm_reward:
+                self.normalizes |= {
+                    "normalize_reward": True,
+                    "reward_clip": _bound(layer.clip_reward),
+                }
         self.observation_space = self.chain[0].observation_space
         self.action_space = simulator.action_space
         self._is_list = any(base.is_of(chain[-1], _PACKAGE, name) for name in _LISTS)
-        self.records_scores = self.has("episode_returns")  # as its Monitor has
+        self.records_scores = (
+            self.has("episode_returns")
+            or any(  # as its Monitor has
+                base.is_of(layer, _PACKAGE, "VecMonitor") for layer in self.chain[1:]
+            )
+        )
 
     def reset(self, seed_of: SeedOf) -> tuple[Any, Infos]:
         if hasattr(self.chain[-1], "seed"):
@@ -46,7 +64,13 @@ class Sb3(base.Adapter):
 
     def step(self, actions: Any) -> Stepped:
         with base.linked(self.chain, "venv") as outermost:
-            obs, rewards, ended, infos = outermost.step(actions)
+            result = outermost.step(actions)
+        if len(result) != 4 or isinstance(result[3], dict) or len(result[3]) != self.num_envs:
+            raise ConfigError(
+                "This VecEnv's step returns something else than Stable-Baselines3 expects. Return "
+                "observations, rewards, dones, and a list with an info for each copy."
+            )
+        obs, rewards, ended, infos = result
         ended, cut = np.asarray(ended, bool), np.zeros(self.num_envs, bool)
         step = Stepped(obs, rewards, ended, cut, infos)
         if ended.any():

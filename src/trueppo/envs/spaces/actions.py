@@ -179,10 +179,10 @@ class ActionLayout:
             farthest = max(farthest, excess[excess > 1e-5 * (1 + np.abs(values))].max(initial=0))
         return farthest
 
-    def require_allowed(self, actions: Arrays, masks: np.ndarray) -> None:
+    def forbidden(self, actions: Arrays, masks: np.ndarray) -> np.ndarray:
+        """The rows whose action its mask does not allow."""
         chosen = np.take_along_axis(masks, actions[DISCRETE] + self.edges[:-1], axis=1)
-        if not chosen.all():
-            raise ValueError("an action is one that its action_mask forbids")
+        return np.flatnonzero(~chosen.all(1))
 
     def decode_batch(self, actions: Arrays) -> Any:
         """New arrays with a batch axis, in the space's structure."""

@@ -1,7 +1,6 @@
 """A batched simulator, read through its adapter. Its builder closes it."""
 
 import contextlib
-import logging
 import sys
 import weakref
 from collections.abc import Iterable, Iterator, Mapping
@@ -22,8 +21,6 @@ from trueppo.envs.vector.batch import Simulator
 from trueppo.envs.vector.promises import DECLARE, FinalObsWatch, ResetWatch, same_rows
 from trueppo.envs.vector.reported import LoggedMeans, RecordedScores, row_of
 from trueppo.errors import ConfigError
-
-log = logging.getLogger(__name__)
 
 _NO_ROWS = np.zeros(0, np.int64)
 _OPEN: weakref.WeakValueDictionary[int, "ForeignVector"] = weakref.WeakValueDictionary()
@@ -50,7 +47,7 @@ class ForeignVector(Simulator):
         spaces = adapter.observation_space, adapter.action_space
         self.allocate(adapter.num_envs, Layouts.of(*spaces, settings, False), settings)
         self.adapter, self.mode, self.has_time_limit = adapter, adapter.mode, adapter.has_clocks
-        self.final_obs_watch, self.logged = FinalObsWatch(), LoggedMeans()
+        self.final_obs_watch, self.logged = FinalObsWatch(adapter.say_once), LoggedMeans()
         self._has_mask_method = False
         _OPEN[id(adapter.unwrapped)] = self
 
@@ -71,7 +68,9 @@ class ForeignVector(Simulator):
         self.device = first.device if hasattr(first, "detach") else None
         if self.adapter.is_guess:
             self.mode = self.mode if self.device is None else AutoresetMode.SAME_STEP
-            log.warning(f"The vector environment is taken to reset as {self.mode}. {DECLARE}")
+            self.adapter.say_once(
+                f"The vector environment is taken to reset as {self.mode}. {DECLARE}"
+            )
         if self.layouts.actions.options:
             is_given = _has_mask(self._info) or _has_mask(self._obs)
             self._has_mask_method = not is_given and self.adapter.has(MASKS)

@@ -1,13 +1,11 @@
 """Holding a simulator to what its adapter declares. One that breaks it is never trained on."""
 
-import logging
 import math
+from collections.abc import Callable
 
 import numpy as np
 
 from trueppo.errors import EnvError
-
-log = logging.getLogger(__name__)
 
 DECLARE = 'Say how it resets, in its metadata["autoreset_mode"].'
 _LONG_ENOUGH, _STUCK, _SUSPICIOUS = 4, 32, 8
@@ -53,17 +51,16 @@ def _times(rows: np.ndarray) -> list[np.ndarray]:
 
 
 class FinalObsWatch:
-    def __init__(self) -> None:
-        self.has_lacked = False
+    def __init__(self, say_once: Callable[[str], None]) -> None:
+        self.has_lacked, self._say_once = False, say_once
         self._overwritten_in_a_row = 0.0
 
     def lacks(self) -> None:
-        if not self.has_lacked:
-            self.has_lacked = True
-            log.warning(
-                "The simulator gives no last observation of an episode that is cut short. As in "
-                "rsl_rl, the one before it is bootstrapped from."
-            )
+        self.has_lacked = True
+        self._say_once(
+            "The simulator gives no last observation of an episode that is cut short. As in "
+            "rsl_rl, the one before it is bootstrapped from."
+        )
 
     def saw(
         self, before: list[np.ndarray], final: list[np.ndarray], after: list[np.ndarray]
@@ -74,7 +71,7 @@ class FinalObsWatch:
         for looks_overwritten in same_rows(final, after)[~same_rows(before, after)]:
             self._overwritten_in_a_row += 1 if looks_overwritten else -math.inf
             if self._overwritten_in_a_row == _SUSPICIOUS:
-                log.warning(
+                self._say_once(
                     f"All {_SUSPICIOUS} episodes cut so far had a final_obs equal to the next "
                     "one's first observation. If the environment reuses one array, its reset "
                     "overwrites final_obs, and time limits are bootstrapped from the wrong state. "

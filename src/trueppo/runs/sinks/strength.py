@@ -4,6 +4,7 @@ Now and then the latest version plays random players and some earlier versions. 
 Elo that best explains those results, with random play at 0.
 """
 
+import logging
 import math
 from collections.abc import Callable
 
@@ -14,10 +15,13 @@ from trueppo.runs.reading.history import STRENGTH
 from trueppo.runs.sinks import Sink
 from trueppo.system.storage import State
 from trueppo.training.games.pool import frozen_agents
-from trueppo.training.progress import Iteration, Progress, endings_of
+from trueppo.training.progress import TARGET_SCORES, Iteration, Progress, endings_of
+
+log = logging.getLogger(__name__)
 
 _LOOKS, _LEAST_SPACING, _RIVALS = 25, 20_000, 3
 _FEWEST_GAMES, _MOST_GAMES = 10, 200  # against a rival. Random play gets up to four times as many.
+_FEW_SEATS = 8  # One game in each of so many is played, even where a tiny run cannot afford it.
 _SHARE_OF_STEPS, _SHARES = 0.06, 4 + _RIVALS
 
 
@@ -55,6 +59,7 @@ class Strength(Sink):
         self._progress, self._spent = progress, 0.0  # the decisions of all measurements so far
         self._rivals: list[tuple[float, Agents]] = []  # each with its rating
         self._columns: dict[str, float] = {}
+        self._games = 0  # against random play, in the latest measurement
 
     def hear(self, iteration: Iteration) -> None:
         config, is_last = self._agents.config, iteration.index + 1 == self._agents.config.iterations
@@ -70,8 +75,16 @@ class Strength(Sink):
             games = (allowed - self._spent) / cost / _SHARES
             if is_needed or games >= _FEWEST_GAMES:
                 self._measure(iteration, games)
-        self._progress.strength = self._columns.get(STRENGTH)
+            if is_last and self._games < TARGET_SCORES:
+                log.info(f"{STRENGTH} rests on {self._games} games. `trueppo eval` plays more.")
+        self._show()
         self._log(**self._columns)
+
+    def _show(self) -> None:
+        """A score from a handful of games must not reach a target."""
+        if self._columns:
+            is_sound = self._games >= TARGET_SCORES
+            self._progress.strength = self._columns[STRENGTH] if is_sound else math.nan
 
     def _measure(self, iteration: Iteration, games: float) -> None:
         """`games` are those against each rival."""
@@ -81,13 +94,15 @@ class Strength(Sink):
             count = max(
                 2, int(min(games * (_SHARES - len(self._rivals) if is_random else 1), _MOST_GAMES))
             )
-            if count > len(self._agents):  # so that each seat is taken equally often
-                count -= count % len(self._agents)
+            seats = len(self._agents)
+            if count > seats or seats <= _FEW_SEATS:  # so that each is taken equally often
+                count = max(seats, count - count % seats)
             match = evaluate(self._agents, Request(count, seed=seed, opponent=rival))
             self._spent += sum(match.lengths) * len(self._agents)
             wins, draws = (sum(row[k] for row in match.players.values()) for k in ("wins", "draws"))
             results.append((elo, (wins + draws / 2) / count, count))
             if is_random:
+                self._games = count
                 self._columns = {STRENGTH: match.mean, "wins_vs_random": wins / count}
         self._columns["vs_earlier"] = results[-1][1] if results[1:] else math.nan
         self._columns["rating"] = elo = rating(results)
@@ -101,13 +116,18 @@ class Strength(Sink):
             )
             for elo, rival in self._rivals
         ]
-        return {"strength": {"columns": self._columns, "rivals": rivals, "spent": self._spent}}
+        return {
+            "strength": {
+                "columns": self._columns,
+                "rivals": rivals,
+                "spent": self._spent,
+                "games": self._games,
+            }
+        }
 
     def load_state_dict(self, state: State) -> None:
         self._columns = state["strength"]["columns"]
-        self._spent, self._progress.strength = (
-            state["strength"]["spent"],
-            self._columns.get(STRENGTH),
-        )
+        self._spent, self._games = state["strength"]["spent"], state["strength"]["games"]
+        self._show()
         rivals = state["strength"]["rivals"]
         self._rivals = [(elo, frozen_agents(self._agents, models)) for elo, models in rivals]

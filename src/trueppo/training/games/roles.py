@@ -8,16 +8,18 @@ from trueppo.system.storage import State
 _FIRST_LAYERS = ("actor.encoder.mlp.0", "critic.encoder.mlp.0")
 
 
-def in_one_role(state: State, theirs: Layouts, ours: Layouts) -> State:
-    """Its own player's input becomes a part of the bias, so that it acts as it did in any role."""
+def recast(state: State, theirs: Layouts, ours: Layouts, roles: list[int]) -> State:
+    """Each new player acts in one of the old `roles`. A lone one's input joins the bias."""
     told, new = theirs.observations, ours.observations
     start = told.actor_width - told.roles * told.stack
-    dropped, added = np.arange(start, told.actor_width), [start] * (new.roles * new.stack)
+    old = np.arange(start, told.actor_width).reshape(told.stack, told.roles)
+    chosen = old[:, roles].ravel() if new.roles else old[:0, 0]
+    columns = np.r_[:start, chosen, told.actor_width : told.width]
     network = dict(state["network"])
     for layer in (layer for layer in _FIRST_LAYERS if f"{layer}.weight" in network):
         weight = network[f"{layer}.weight"]
-        own = weight[:, dropped[state["role"] :: told.roles]].sum(1)
-        network[f"{layer}.bias"] = network[f"{layer}.bias"] + own
-        network[f"{layer}.weight"] = np.insert(np.delete(weight, dropped, 1), added, 0, 1)
-    moments = np.insert(np.delete(state["obs_normalizer"]["moments"], dropped, 1), added, 0, 1)
-    return state | {"network": network, "obs_normalizer": {"moments": moments}}
+        network[f"{layer}.weight"] = weight[:, columns[columns < weight.shape[1]]]
+        if not new.roles:
+            network[f"{layer}.bias"] = network[f"{layer}.bias"] + weight[:, old[:, roles[0]]].sum(1)
+    moments = state["obs_normalizer"]["moments"][:, columns]
+    return state | {"network": network, "obs_normalizer": {"moments": moments}, "roles": new.roles}

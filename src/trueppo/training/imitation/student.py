@@ -127,9 +127,16 @@ class _Student:
             if is_recorded and (excess := model.actions.overshoot(actions)):
                 raise BadValue(f"an action lies {excess:.3g} outside its bounds; clip or scale it")
             self._frames = obs
-            if model.masked and masks is not None:
-                obs = obs | {MASK: given.masks(model.actions, masks, count)}
-                model.actions.require_allowed(flat, obs[MASK])
+            if masks is not None and model.actions.options:
+                allowed = given.masks(model.actions, masks, count)
+                obs = obs | {MASK: allowed} if model.masked else obs
+                for row in model.actions.forbidden(flat, allowed)[:1]:
+                    raise ConfigError(
+                        f"At step {self.steps + row:,} of what is to be imitated, the action is "
+                        "one that its action_mask forbids. Record each mask before its action."
+                    )
+        except ConfigError:
+            raise
         except (BadValue, ValueError, TypeError, LookupError) as problem:
             raise ConfigError(
                 f"What is to be imitated does not fit the environment: {problem}. Give "
