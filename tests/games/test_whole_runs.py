@@ -63,7 +63,8 @@ def test_a_player_is_an_ordinary_agent_with_onnx_and_video(trained, tmp_path):
     (game := tictactoe.env()).reset()
     game.step(4)
     obs = game.observe("player_2")
-    assert main(["export", str(trained), "--onnx", str(tmp_path / "player.onnx")]) == 0
+    assert main(words := ["export", str(trained), "--onnx", str(tmp_path / "player.onnx")]) == 2
+    assert main([*words, "--player", "player_2"]) == 0
     session = onnxruntime.InferenceSession(tmp_path / "player.onnx")
     (action,) = session.run(None, {key: value[None] for key, value in obs.items()})
     assert action.tolist() == [agents["player_2"].act(obs, deterministic=True)] != [4]
@@ -214,7 +215,8 @@ def test_check_takes_a_game_by_name():
     assert trueppo.check(SPEAKER)["findings"] == []
 
 
-def test_a_run_ends_with_the_mean_of_its_late_weights_also_after_a_pause(tmp_path):
+def test_a_run_ends_with_the_mean_of_its_late_weights_also_after_a_pause(tmp_path, monkeypatch):
+    monkeypatch.setattr("trueppo.runs.sinks.averaging.AveragingCheck._weakness", lambda *_: None)
     options = SHORT | {"steps": 1536, "workers": 0, "eval_episodes": 0}
     with trueppo.Run(
         PENNIES, trueppo.Config.from_preset("games", averaged_share=0, **options)

@@ -1,13 +1,15 @@
 """A game ends with the mean of its late weights only if that is measured to play no worse."""
 
 import logging
-import statistics
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from trueppo.agents.evaluation import evaluate
 from trueppo.agents.players import Agents
-from trueppo.agents.results import Evaluation, Request
+from trueppo.agents.results import Request
 from trueppo.runs.sinks import Sink
 from trueppo.runs.sinks.strength import decisions_of_a_game
 from trueppo.training.games.pool import frozen_agents
@@ -17,7 +19,8 @@ from trueppo.training.progress import Iteration
 log = logging.getLogger(__name__)
 
 _SHARE_OF_STEPS, _FEWEST_GAMES, _MOST_GAMES = 0.03, 20, 2000  # the last two of each match
-_MARGIN = 0.1  # of the scores' std: a fall of five points in the share of wins
+# A fall counts if it passes this share of the scores' std, and so many of its standard errors.
+_MARGIN, _ERRORS = 0.1, 1.5
 
 
 class AveragingCheck(Sink):
@@ -59,14 +62,13 @@ class AveragingCheck(Sink):
                 games, seed=last.config.seed, opponent=rival, opponents=self._opponents
             )
             theirs, ours = (evaluate(agents, request) for agents in (last, mean))
-            is_each_known = rival is None or games >= _FEWEST_GAMES * len(last)
-            for player in last.players if is_each_known else [None]:
-                before, after = (_score(match, player) for match in (theirs, ours))
-                if after < before - _MARGIN * statistics.pstdev(theirs.returns + ours.returns):
-                    fall = f"from {before:.3g} to {after:.3g}"
-                    return f"the score of {player or 'a player'} with {name} would fall {fall}"
+            # Against random play each side is judged alone: one may gain what another loses.
+            sides = len(last) if rival == "random" and games >= _FEWEST_GAMES * len(last) else 1
+            for side in range(sides):
+                before, after = (np.array(match.returns[side::sides]) for match in (theirs, ours))
+                noise = _ERRORS * (before - after).std() / math.sqrt(len(before))
+                if before.mean() - after.mean() > max(_MARGIN * np.std([before, after]), noise):
+                    who = last.players[side] if sides > 1 else "a player"
+                    fall = f"from {before.mean():.3g} to {after.mean():.3g}"
+                    return f"the score of {who} with {name} would fall {fall}"
         return None
-
-
-def _score(match: Evaluation, player: str | None) -> float:
-    return match.mean if player is None else match.players[player]["mean"]
