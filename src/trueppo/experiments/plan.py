@@ -22,7 +22,7 @@ from trueppo.errors import ConfigError, Error
 from trueppo.planning import effects
 from trueppo.planning.given import Given, Start
 from trueppo.planning.values import settle
-from trueppo.runs import folder, recipe
+from trueppo.runs import folder, migrate, recipe
 from trueppo.system import identity, machine
 from trueppo.system.children import Child, packed
 
@@ -74,7 +74,7 @@ def trials_of(
             identity.checksum([built_with.env_kwargs, built_with.max_episode_steps]),
         )
         env = descriptions[key] = descriptions.get(key) or described(source, built_with)
-        config = settle(env, given)
+        config = as_stored(settle(env, given), out / method / source.short_name)
         notes |= dict.fromkeys(effects.notes_on(env, given, config) if env.spaces else ())
 
         first, sums = 1 if config.seed is None else config.seed, recipe.checksums(source, config)
@@ -90,6 +90,13 @@ def trials_of(
         log.warning(note)
     # Every first trial before any second one, so that an early report already covers everything.
     return sorted(planned, key=lambda trial: int(trial.name.rpartition("/")[2]))
+
+
+def as_stored(config: Config, path: Path) -> Config:
+    """For trials that may join those under `path`."""
+    for file in sorted(path.glob(f"*/{folder.INFO}"))[:1]:
+        return migrate.as_its_first_trial(config, folder.read_info(file.parent))
+    return config
 
 
 def described(source: EnvSource, config: Config) -> Description:

@@ -91,6 +91,7 @@ def prepare(
     path = Path(out or Path("tuning", source.short_name)).expanduser()
     if path.is_file():
         raise ConfigError(f"{path} is a file. Give --out a new folder.")
+    baseline = plan.as_stored(baseline, path / "search/candidate-0" / source.short_name)
     threads = baseline.threads if isinstance(baseline.threads, int) else 1
     jobs, minutes = jobs or max(1, machine.cores() // threads), None if trials else minutes or 30
     return Search(

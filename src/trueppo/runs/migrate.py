@@ -20,6 +20,7 @@ from trueppo.system.storage import FORMAT_VERSION, State
 
 _OLD_CHECKSUM = " (format 1)"  # Those were of bytecode, and can be compared only with each other.
 _USUAL = {("gamma", 0.99), ("gae_lambda", 0.95)}
+_GAINED = ("center_reward", "observe_player")
 _CONTINUOUS = "continuous_gae_lambda"
 # A value without the quotes that TOML asks for, such as `steps = 10M` or `clip = off`.
 _BARE_VALUE = re.compile(r"""(\s*[\w-]+\s*)[=:]\s*([^\s"'\[{#][^"\\#]*?)\s*(#.*)?""")
@@ -117,6 +118,14 @@ def info(stored: dict[str, Any]) -> dict[str, Any]:
     return added | stored | {"format_version": FORMAT_VERSION, "checksums": sums}
 
 
+def as_its_first_trial(config: Config, info: Mapping[str, Any]) -> Config:
+    """More trials beside those of format 1 go without what the presets have gained since."""
+    if "env" in info["checksums"]:
+        return config
+    gained = (name for name in _GAINED if config.sources.get(name) == "preset")
+    return config.overlaid(("preset", dict.fromkeys(gained, False)))
+
+
 def search(state: dict[str, Any]) -> dict[str, Any]:
     """Format 1 knew its ranges only as part of a checksum."""
     return {"space": None} | state | {"format_version": FORMAT_VERSION}
@@ -136,7 +145,11 @@ def checkpoint(state: State, version: int, path: Path) -> State:
 
     if "strength" in logs:
         spent = 0.06 * trainer["collector"]["global_step"]  # as if it had kept to today's share
-        logs["strength"] = {"spent": spent, "games": 0} | logs["strength"]
+        rivals = [
+            (elo, {name: _model(model) for name, model in models.items()})
+            for elo, models in logs["strength"]["rivals"]
+        ]
+        logs["strength"] = logs["strength"] | {"spent": spent, "games": 0, "rivals": rivals}
 
     firsts = {"first_gamma": 0.99, "first_gae_lambda": 0.8}
     exact: dict[str, Any] = {}  # in place of what `settings` makes of this run's config.toml
@@ -202,6 +215,8 @@ def _alone(trainer: State, firsts: State) -> State:
 def _game(trainer: State, firsts: State) -> State:
     learners = [_learner(policy["learner"], firsts) for policy in trainer["policies"]]
     collector = {name: trainer[name] for name in ("policies", "pool", "players")}
+    versions = [list(map(_model, models)) for models in trainer["pool"]["models"]]
+    collector["pool"] = trainer["pool"] | {"models": versions}
     collector["ahead"] = trainer["collector"]["ahead"]
     return {
         "progress": _progress(trainer),
