@@ -117,7 +117,7 @@ def test_the_target_the_report_and_a_trial_follow_the_score_against_random_play(
 def test_measuring_stays_under_a_tenth_of_the_run(players):
     with trueppo.Run(
         higher(players),
-        trueppo.Config.from_preset("games", **SHORT | {"steps": 20_000, "epochs": 1}),
+        trueppo.Config.from_preset("games", **SHORT | {"steps": 8_192, "epochs": 1}),
     ) as run:
         OneMove.moves = 0
         assert np.isfinite([iteration.metrics.get("rating", np.nan) for iteration in run][-1])
@@ -127,7 +127,7 @@ def test_measuring_stays_under_a_tenth_of_the_run(players):
 @pytest.mark.parametrize("spoils", [True, False])
 def test_the_mean_is_kept_only_where_it_is_no_weaker(spoils, notes):
     """The body sets the policy: to the best move at the end, and perhaps the worst before."""
-    settings = SHORT | {"steps": 20_000, "learning_rate": 1e-9, "epochs": 1, "num_envs": 32}
+    settings = SHORT | {"steps": 8_192, "learning_rate": 1e-9, "epochs": 1, "num_envs": 32}
     config = trueppo.Config.from_preset("games", **settings)
     with trueppo.Run(higher(), config) as run:
         bias = run.agent["p_0"]._model.network.policy.linear.bias.data

@@ -68,6 +68,7 @@ OTHER_VALUES = {
 }
 # These act only on an event that a short run of these tasks lacks. The named test has that event.
 ON_AN_EVENT = {
+    "center_reward": "test_reward_offset",
     "target_score": "test_a_target_score_finishes_the_run_for_good",
     "longest_horizon": "test_default_recipe",
     "habit_std": "test_habits",

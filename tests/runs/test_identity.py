@@ -1,5 +1,6 @@
 """A thing is the same as before only if it is known to be."""
 
+import contextlib
 import dataclasses
 import functools
 import importlib
@@ -15,6 +16,7 @@ import torch
 import trueppo
 from tests.planning import toys
 from tests.probes import Chain
+from trueppo.experiments import tuning
 from trueppo.experiments.study import Study
 from trueppo.planning.given import Given
 from trueppo.system.identity import checksum
@@ -91,12 +93,14 @@ def test_code_that_was_edited_after_its_import_is_never_taken_for_the_new(shop, 
 def test_a_search_over_data_files_is_not_reused_after_an_edit_and_takes_any_path(shop):
     for name in ("a.txt", "b.txt"):
         Path(name).write_text("1")
-    options = {"trials": 4, "jobs": 1, "search": {"env.data": ["a.txt", "b.txt"]}, **SHORT}
-    trueppo.tune(f"{shop}.py:Shop", out="why%20not?", **options)
+    given = Given(options=SHORT)
+    words = f"{shop}.py:Shop", None, 4, {"env.data": ["a.txt", "b.txt"]}, 1, "why%20not?", given
+    with contextlib.closing(tuning.prepare(*words).run(None)) as ticks:
+        next(ticks)
     assert Path("why%20not?/search.db").exists()
     Path("b.txt").write_text("2")
     with pytest.raises(trueppo.Error, match="has been edited since"):
-        trueppo.tune(f"{shop}.py:Shop", out="why%20not?", **options)
+        tuning.prepare(*words)
 
 
 def test_a_late_import_and_a_data_file_count_and_a_move_does_not(shop):

@@ -56,6 +56,11 @@ def test_a_late_termination_keeps_its_meaning(base, action, tmp_path):
     assert base < 0 or agent.value(ONE) == pytest.approx((base + 1) / (1 - 0.8), rel=0.02)
 
 
+def test_asking_for_it_where_episodes_terminate_at_once_gets_a_note(notes):
+    trueppo.train("CartPole-v1", steps=1, center_reward=True, **SHORT)
+    assert "center_reward has no effect here" in notes()
+
+
 def test_an_entry_that_never_varied_is_named_when_it_does(notes):
     agent = trained(256).agent
     agent.act(ONE)

@@ -1,6 +1,7 @@
 """A learner: a network, its optimiser, its engine, and the algorithm that drives them."""
 
 import functools
+import logging
 from typing import Any
 
 import numpy as np
@@ -34,6 +35,8 @@ from trueppo.training.course.horizon import Horizon
 from trueppo.training.distributed.ranks import Ranks
 from trueppo.training.distributed.shared_update import SharedUpdate
 from trueppo.training.progress import Iteration, endings_of
+
+log = logging.getLogger(__name__)
 
 
 class Learner:
@@ -143,6 +146,10 @@ class Learner:
             steps = int(algorithm.everyones(rollout.valid).sum())
             model.reward_normalizer.forget((1 - config.reward_window) * steps)
         self._share_buffers()
+        is_asked_for = config.sources.get("center_reward") == "option" and config.center_reward
+        is_asked_for = is_asked_for and config.normalize_reward and config.gamma != 1
+        if is_asked_for and not (iteration.index or model.reward_normalizer.of_steps.any()):
+            log.warning("center_reward has no effect here: the first rollout has terminations.")
 
         steering.steer_policy(self.optimizer, config, iteration.index, updates[0])
         self.average.follow(model.network.flat, config, iteration.index)
