@@ -36,6 +36,8 @@ def test_a_stored_run_gives_its_values_and_ends_as_its_release_ended_it(
 ):
     # On another CPU its episodes would start afresh. Its numbers differ there only by rounding.
     monkeypatch.setattr("trueppo.runs.recorder.differences", lambda *_: None)
+    # The release ended every game with the mean of its weights, however short it was.
+    monkeypatch.setattr("trueppo.runs.sinks.averaging.AveragingCheck._weakness", lambda *_: None)
     path = Path(shutil.copytree(STORED / name, tmp_path / "run"))
     before = rows(path / "progress.csv")
     assert values(path) == pytest.approx(SAID[name]["paused"], rel=1e-4, abs=1e-6)

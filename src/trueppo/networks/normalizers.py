@@ -189,7 +189,9 @@ class RewardNormalizer:
         mean = float(self.of_steps[_MEAN, 0])
         # Until the reward varies, every step is a cost. What is unvisited then looks better.
         mean += (abs(mean) or 1.0) * self.is_searching
-        self.has_restarted = was_searching and not self.is_searching and bool(mean or self.offset)
+        # A critic's first values are noise, and would drown a rare reward.
+        is_new = was_searching or (not self.moments[_COUNT, 0] and self.of_steps[_COUNT, 0] > 0)
+        self.has_restarted = bool(is_new and not self.is_searching and (mean or self.offset))
         if self.has_restarted:
             self.moments[...], returns[...] = 0, 0
         self.offset = mean and mean / (1 - gamma)
