@@ -10,8 +10,9 @@ from typing import Any
 from trueppo.agents import evaluation
 from trueppo.agents.agent import Agent
 from trueppo.agents.players import Agents
-from trueppo.agents.results import LIMITS, Evaluation, Request
+from trueppo.agents.results import Evaluation, Request
 from trueppo.config import Config
+from trueppo.config.settings import LIMITS
 from trueppo.diagnosis.training.live import LiveChecks
 from trueppo.envs.description import Specimen
 from trueppo.envs.source import EnvLike, resolve

@@ -13,9 +13,6 @@ from trueppo.envs.source import EnvLike
 log = logging.getLogger(__name__)
 
 
-LIMITS = ("max_episode_steps", "episode_cap", "eval_max_steps")
-
-
 @dataclasses.dataclass(frozen=True)
 class Request:
     episodes: int

@@ -17,7 +17,7 @@ from trueppo.cli.given import consents, given_by
 from trueppo.cli.results import exit_status, show_check, show_diagnosis, show_plan, show_report
 from trueppo.config import Config
 from trueppo.config.files import preset_names, preset_text
-from trueppo.config.settings import NETWORK_PARTS
+from trueppo.config.settings import LIMITS, NETWORK_PARTS
 from trueppo.errors import ConfigError, Error, Interrupted
 from trueppo.system import usercode
 
@@ -64,8 +64,6 @@ def resume(args: Namespace) -> int:
 
 
 def eval(args: Namespace) -> int:
-    from trueppo.agents.results import LIMITS
-
     given = Config(**args.settings)
     options: Any = {"env": args.env, "seed": given.seed, "env_kwargs": given.env_kwargs}
     options |= {"deterministic": args.deterministic, "opponent": args.opponent}

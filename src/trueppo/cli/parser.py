@@ -11,7 +11,14 @@ import trueppo
 from trueppo.config import Config
 from trueppo.config.coercion import choices
 from trueppo.config.other_names import advice_on
-from trueppo.config.settings import CHANGEABLE_ON_RESUME, NETWORK_PARTS, SETTINGS, TABLES, checked
+from trueppo.config.settings import (
+    CHANGEABLE_ON_RESUME,
+    LIMITS,
+    NETWORK_PARTS,
+    SETTINGS,
+    TABLES,
+    checked,
+)
 from trueppo.config.stored import to_stored
 from trueppo.errors import ConfigError, suggest
 
@@ -197,8 +204,7 @@ def _eval(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--opponent", metavar="WHO", help=opponent)
     parser.add_argument("--video", metavar="FILE", help="record one episode, as .mp4 or .gif")
     _add_json(parser)
-    limits = "max_episode_steps", "episode_cap", "eval_max_steps"
-    _add_settings(parser, ["seed", "env_kwargs", *limits, *NETWORK_PARTS])
+    _add_settings(parser, ["seed", "env_kwargs", *LIMITS, *NETWORK_PARTS])
 
 
 def _export(parser: argparse.ArgumentParser) -> None:

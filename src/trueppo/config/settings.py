@@ -27,6 +27,7 @@ PARTS: dict[str, tuple[str, ...]] = {
 }
 TRACKERS = ("tensorboard", "mlflow", "wandb")
 NETWORK_PARTS = ("encoder", "memory")
+LIMITS = ("max_episode_steps", "episode_cap", "eval_max_steps")  # that an evaluation may replace
 
 
 def _setting(group: str, default: Any, help: str, **limits: float) -> Any:

@@ -13,8 +13,19 @@ from trueppo.config.other_names import OTHER_NAMES
 from trueppo.config.settings import SETTINGS, checked
 from trueppo.errors import ConfigError, suggest
 
-_RENAMED = ("n_timesteps", "total_timesteps", "timesteps", "n_envs", "n_steps", "n_epochs")
-_RENAMED_TOO = ("batch_size", "ent_coef", "eval_freq", "n_eval_episodes", "save_freq")
+_RENAMED = (
+    "n_timesteps",
+    "total_timesteps",
+    "timesteps",
+    "n_envs",
+    "n_steps",
+    "n_epochs",
+    "batch_size",
+    "ent_coef",
+    "eval_freq",
+    "n_eval_episodes",
+    "save_freq",
+)
 _ENV_KEYS, _TABLES = ("env", "env_id"), ("normalize", "policy_kwargs")
 _OUR_SECTIONS = ("ppo", "train", "training", "trainer", "run", "budget", "env", "experiment")
 _OTHER_SECTIONS = ("eval", "evaluation", "test", "a2c", "dqn", "sac", "td3", "ddpg", "trpo")
@@ -97,7 +108,7 @@ def translated(entry: Mapping[str, Any]) -> tuple[dict[str, Any], list[str]]:
     for key, value in entry.items():
         if key in _ENV_KEYS:
             continue
-        if key in (*_RENAMED, *_RENAMED_TOO) or (key in SETTINGS and key not in _SCHEDULED):
+        if key in _RENAMED or (key in SETTINGS and key not in _SCHEDULED):
             name = OTHER_NAMES.get(key, key)
             if (other := given.setdefault(name, key)) != key and entry[other] != value:
                 raise ConfigError(f"The file gives {name} as {other} and as {key}. Keep one.")

@@ -22,9 +22,13 @@ class Start:
     config: Config
 
     @property
+    def agents(self) -> Mapping[str, State]:
+        """The state of each policy. One that plays alone has no name."""
+        return self.state.get("policies") or {"": self.state}
+
+    @property
     def checksum(self) -> str:
-        agents = self.state.get("policies") or {"": self.state}
-        return identity.checksum({name: agent["network"] for name, agent in agents.items()})
+        return identity.checksum({name: agent["network"] for name, agent in self.agents.items()})
 
 
 @dataclasses.dataclass(frozen=True)

@@ -76,8 +76,7 @@ def _inherited(env: Description, given: Given, users: Mapping[str, Any]) -> dict
     if (start := given.start) is None:
         return {}
     inherited = {name: getattr(start.config, name) for name in OF_THE_WEIGHTS}
-    agents = start.state.get("policies") or {"": start.state}
-    inherited["observe_player"] = any(agent["roles"] for agent in agents.values())
+    inherited["observe_player"] = any(agent["roles"] for agent in start.agents.values())
     # The statistics of vectors can be converted. So a preset that is free of units stays so.
     leaves = (leaf for observed, _ in env.spaces.values() for _, leaf in tree.leaves(observed))
     if not start.config.unit_free and all(len(leaf.shape or ()) < 2 for leaf in leaves):
