@@ -1,18 +1,18 @@
-"""Preset default: beside published PPO and Stable-Baselines3, and by ingredient.
+"""Preset default beside SAC, and beside the first release's default.
 
-    python -m benchmarks.recipe mujoco control inventory holds memory peers ingredients
+    python -m benchmarks.recipe control mujoco holds sooner minutes --inventory FILE --reach FILE
 
-It needs `shimmy` and `dm_control`. `--jobs` runs go side by side, each on one core. They
-are kept under `trials/recipe/`, so a benchmark that was stopped goes on. `--inventory FILE` names
-another inventory task, with a class `Inventory` and a function `base_stock`. Empty that folder
-when you change it.
+It needs `shimmy` and `dm_control`, and `minutes` needs `sbx-rl` too. Runs go side by side, each on
+one core, but those of `minutes` take turns with the whole machine. Each run's result is kept in
+`results/recipe-runs.json` as it ends, and is not made again. Delete that file after a change of the
+recipe. The two files name tasks with a class `Inventory` or `Reach`, which are not in this
+repository. Without them, those tasks are left out.
 """
 
 import argparse
 import concurrent.futures
 import json
 import multiprocessing
-import re
 import statistics
 import time
 from pathlib import Path
@@ -21,246 +21,243 @@ from typing import NamedTuple
 import numpy as np
 
 import trueppo
-from benchmarks import replicate, results
-from trueppo.system import usercode
+from benchmarks import replicate, results, tasks
 
-FOLDER, SEEDS = Path("trials/recipe"), (1, 2, 3)
-INVENTORY = Path(__file__).parents[1] / "examples/inventory.py"
-# PPO's published means, and then those of SAC or D4PG. Sources are in docs/results.md.
-MUJOCO = {"Humanoid": (787, 5488), "Ant": (3258, 5850), "Walker2d": (3589, 5007)}
-MUJOCO |= {"Hopper": (2609, 3542), "HalfCheetah": (5784, 12139)}
-CONTROL = {"walker-run": (31, 611), "finger-spin": (17, 823), "reacher-hard": (257, 942)}
-CONTROL |= {"ball_in_cup-catch": (635, 967), "pendulum-swingup": (1, 756)}
-TUNING = dict.fromkeys(("Ant-v4", "Walker2d-v4", "HalfCheetah-v4", "inventory"), 1e6)
-TUNING |= {f"dm_control/{t}-v0": 5e5 for t in ("cheetah-run", "cartpole-swingup", "reacher-easy")}
-TUNING |= {"Pendulum-v1": 1e5}
-TIMED_STEPS = 60_000
-PEER_SECONDS = {"HalfCheetah-v4": 60, "Pendulum-v1": 15}
-SHORT = {"inventory": 6e4, "Pendulum-v1": 4e4, "Ant-v4": 1.5e5}
-ON_ANT = ("nothing", "Muon", "steering by the KL")  # these are meant for many actions
-LONG = [("steering by the KL", "Ant-v4"), ("layer normalisation", "HalfCheetah-v4")]
-WITHOUT = {
-    "nothing": {},
-    "Muon": {"optimizer": "adam"},
-    "layer normalisation": {"layer_norm": False},
-    "wide ReLU networks": {"hidden_sizes": [64, 64], "activation": "tanh"},
-    "steering by the KL": {"kl_goal": None},
-    "a narrow first Gaussian": {"log_std_init": 0.0},
-    "a quicker std": {"std_ratio": 1},
-    "a low gae_lambda": {"gae_lambda": 0.95},
-    "a reward scale that forgets": {"reward_window": 1},
-    "counts on a log scale": {"count_scale": "linear"},
-}
+RUNS, SEEDS = results.FOLDER / "recipe-runs.json", (1, 2, 3)
+# SAC's means at 500,000 steps, from dojeon-ai/SimbaV2, results/.
+CONTROL = {"walker-run": 516, "reacher-hard": 967, "ball_in_cup-catch": 974}
+CONTROL |= {"pendulum-swingup": 837, "fish-swim": 525, "quadruped-walk": 148}
+MUJOCO = {"Ant-v4": 4971, "HalfCheetah-v4": 9839, "Hopper-v4": 2887, "Humanoid-v4": 3276}
+MUJOCO |= {"Walker2d-v4": 3603}
+TUNED_CONTROL = ("cheetah-run", "walker-walk", "finger-spin", "reacher-easy", "cartpole-swingup")
+TUNED_CONTROL += ("cartpole-swingup_sparse",)
+# The tuning tasks: the steps that the release is given, and those that we plan.
+TUNING = dict.fromkeys(("Ant-v4", "HalfCheetah-v4", "Hopper-v4"), (1_000_000, 500_000))
+TUNING |= {"inventory": (1_000_000, 200_000), "regulator": (500_000, 500_000)}
+TUNING |= {"Pendulum-v1": (100_000, 30_000), "reach": (120_000, 120_000)}
+TUNING |= dict.fromkeys(TUNED_CONTROL, (500_000, 250_000))
+# With these, preset default trains the first release's agents.
+RELEASE = {"critic": "state", "center_reward": False}
+MINUTES, POINTS = 1.5, 25
+ENVS = {"regulator": f"{replicate.TASKS_FILE}:Regulator"}
 
 
 class Job(NamedTuple):
     task: str
     seed: int
-    steps: float  # or for a peer, seconds
-    method: str = "default"  # a preset, or sb3-ppo or sb3-sac
-    changes: str = "{}"  # of settings, as JSON
+    steps: int
+    method: str = "default"  # or release, or a peer
 
     @property
-    def path(self) -> Path:
-        return FOLDER / (
-            re.sub(r"[^\w.-]+", "_", str(tuple(self)).replace(str(Path.cwd()), "")) + ".json"
-        )
+    def key(self) -> str:
+        return " ".join(map(str, self))
 
     def result(self) -> dict:
-        return json.loads(self.path.read_text())
+        return kept()[self.key]
 
 
-def started(job: Job) -> trueppo.Run:
-    env = f"{INVENTORY}:Inventory" if job.task == "inventory" else job.task
-    settings = {"seed": job.seed, "steps": job.steps, "threads": 1, "workers": 0}
-    settings |= {"eval_episodes": 0, **json.loads(job.changes)}
-    trueppo.train(env, preset=job.method, **settings | {"steps": 1, "eval_episodes": 0})  # compiles
-    return trueppo.Run(env, trueppo.Config.from_preset(job.method, **settings))
+def kept() -> dict[str, dict]:
+    return json.loads(RUNS.read_text()) if RUNS.exists() else {}
 
 
-def _ours(job: Job, note) -> dict:
-    with started(job) as run:
-        note(None, [])
-        for iteration in run:
-            note(iteration.global_step, [episode.score for episode in iteration.episodes])
-    if job.task == "inventory":
-        return {"evaluation": trueppo.evaluate(run.agent, episodes=200, seed=1000).mean}
-    return {"evaluation": run.evaluation and run.evaluation.mean}
+def keep(job: Job, result: dict) -> None:
+    lines = (f"{json.dumps(k)}: {json.dumps(v)}" for k, v in (kept() | {job.key: result}).items())
+    RUNS.write_text("{\n" + ",\n".join(lines) + "\n}\n")
+    print(job.key, {name: value for name, value in result.items() if name != "curve"}, flush=True)
 
 
-def _peer(job: Job, note) -> dict:
-    import stable_baselines3 as sb3
-    import torch
-
-    def go_on(local, _) -> bool:
-        scores = [info["episode"]["r"] for info in local["infos"] if "episode" in info]
-        return note(model.num_timesteps, scores) < job.steps
-
-    torch.set_num_threads(1)
-    model = getattr(sb3, job.method[4:].upper())("MlpPolicy", job.task, seed=job.seed, device="cpu")
-    note(None, [])
-    model.learn(10**9, go_on)
-    return {}
+def rounded(number: float) -> float:
+    return float(f"{number:.4g}")
 
 
-def run(job: Job) -> None:
-    episodes, began = [], [0.0]  # each episode's step, second and score
-
-    def note(step: int | None, scores: list[float]) -> float:
-        began[0] = time.process_time() if step is None else began[0]
-        seconds = time.process_time() - began[0]
-        episodes.extend((step, round(seconds, 2), score) for score in scores)
-        return seconds
-
-    if not job.path.exists():
-        more = (_peer if job.method.startswith("sb3-") else _ours)(job, note)
-        FOLDER.mkdir(parents=True, exist_ok=True)
-        job.path.write_text(json.dumps({"episodes": episodes, "seconds": note(0, []), **more}))
+def thinned(episodes: list[tuple[float, float]], window: int) -> list[list[float]]:
+    """Seconds, and the mean of the latest scores by then."""
+    seconds, scores = np.array(episodes).reshape(-1, 2).T
+    ends = np.unique(np.linspace(0, len(scores), POINTS + 1).astype(int))[1:]
+    means = (scores[max(0, end - window) : end].mean() for end in ends)
+    return [[rounded(seconds[end - 1]), rounded(m)] for end, m in zip(ends, means, strict=True)]
 
 
-def curve(job: Job, window: int | None = None, in_steps: bool = False) -> tuple[np.ndarray, ...]:
-    """Seconds, and the mean of the last 100 scores; or on DeepMind Control, of the last 20."""
-    steps, seconds, scores = np.array(job.result()["episodes"]).T
-    sums, ends = np.cumsum([0, *scores]), np.arange(1, len(scores) + 1)
-    starts = np.maximum(ends - (window or (20 if "dm_control" in job.task else 100)), 0)
-    return steps if in_steps else seconds, (sums[ends] - sums[starts]) / (ends - starts)
-
-
-def final(jobs: list[Job], window: int | None = None) -> list[float]:
-    return [float(f"{curve(job, window)[1][-1]:.4g}") for job in jobs]
-
-
-def seeds(task: str, *arguments, **options) -> list[Job]:
-    return [Job(task, seed, *arguments, **options) for seed in SEEDS]
-
-
-# Each part yields its runs, and when they have been made, its figures.
-def mujoco():
-    jobs = {task: seeds(f"{task}-v4", 1e6) for task in MUJOCO}
-    yield jobs.values()
-    scores = {task: final(runs) for task, runs in jobs.items()}
-    ratios = {task: round(statistics.fmean(scores[task]) / MUJOCO[task][0], 2) for task in jobs}
-    yield {**scores, "ratios": ratios, "geometric_mean": statistics.geometric_mean(ratios.values())}
-
-
-def control():
-    jobs = {task: seeds(f"dm_control/{task}-v0", 5e5) for task in CONTROL}
-    yield jobs.values()
-    scores = {task: final(runs) for task, runs in jobs.items()}
-    yield {**scores, "mean": float(np.mean(list(scores.values())))}
-
-
-def inventory():
-    kinds = [(2e5, "default"), (1e6, "default")]
-    jobs = {
-        f"{preset} at {steps:,.0f}": seeds("inventory", steps, preset) for steps, preset in kinds
-    }
-    yield jobs.values()
-    rule = usercode.import_object(f"{INVENTORY}:base_stock")
-    costs = {
-        name: [-round(job.result()["evaluation"]) for job in runs] for name, runs in jobs.items()
-    }
-    yield costs | {
-        "base_stock": -round(trueppo.evaluate(rule, f"{INVENTORY}:Inventory", 200, seed=1000).mean)
-    }
-
-
-def holds():
-    """The tasks of `replicate`, all with preset default."""
-    jobs = {}
-    for group in ("classic", "units", "foreign"):
-        for name, (env, _, settings) in replicate.GROUPS[group].items():
-            changes = {k: v for k, v in settings.items() if k != "steps"} | {"eval_episodes": 20}
-            jobs[name] = seeds(env, settings["steps"], changes=json.dumps(changes))
-    yield jobs.values()
-    yield {
-        name: [float(f"{job.result()['evaluation']:.4g}") for job in runs]
-        for name, runs in jobs.items()
-    }
-
-
-def memory():
-    """The memory task ends badly now and then, so three seeds say little."""
-    env, _, settings = replicate.GROUPS["foreign"]["no-velocity"]
-    changes = json.dumps(
-        {k: v for k, v in settings.items() if k != "steps"} | {"eval_episodes": 20}
+def env_and_settings(job: Job, envs: dict[str, str]) -> tuple[str, dict]:
+    settings = {"seed": job.seed, "steps": job.steps, "eval_episodes": 0}
+    settings |= RELEASE if job.method == "release" else {}
+    if job.task in (*CONTROL, *TUNED_CONTROL):
+        repeat = 1 if job.method == "release" else 2  # which the release did not have
+        return f"dm_control/{job.task}-v0", settings | {"action_repeat": repeat}
+    env, _, more = (replicate.GROUPS["units"] | replicate.GROUPS["foreign"]).get(
+        job.task, (envs.get(job.task, job.task), 0, {})
     )
-    jobs = [Job(env, seed, settings["steps"], "default", changes) for seed in range(101, 113)]
-    yield [jobs]
-    yield {"default": [round(job.result()["evaluation"]) for job in jobs]}
+    return env, more | settings
 
 
-def mean_curve(jobs: list[Job], *how, **options) -> tuple[np.ndarray, np.ndarray]:
-    curves = [curve(job, *how, **options) for job in jobs]
-    grid = np.linspace(max(x[0] for x, _ in curves), max(x[-1] for x, _ in curves), 500)
-    return grid, np.mean([np.interp(grid, x, y) for x, y in curves], axis=0)
+def train(job: Job, envs: dict[str, str], alone: bool = False, enough: float | None = None) -> dict:
+    """Seconds are the process's own, unless it is `alone` on the machine."""
+    env, settings = env_and_settings(job, envs)
+    settings |= {} if alone else {"threads": 1, "workers": 0}
+    config = trueppo.Config.from_preset("default", **settings)
+    trueppo.train(env, preset="default", **settings | {"steps": 2048})  # compiles
+    clock, episodes, biases = time.perf_counter if alone else time.process_time, [], []
+    window = 16 if job.task in (*CONTROL, *TUNED_CONTROL, *MUJOCO, "Pendulum-v1") else 100
+    with trueppo.Run(env, config) as run:
+        began = clock()
+        for iteration in run:
+            episodes += [(clock() - began, episode.score) for episode in iteration.episodes]
+            biases.append(iteration.metrics.get("value_bias", 0))
+            latest = [score for _, score in episodes[-window:]]
+            if enough is not None and len(latest) == window and statistics.fmean(latest) >= enough:
+                break
+        seconds = clock() - began
+    result = {"seconds": rounded(seconds), "steps": run.global_step, "critic": run.config.critic}
+    result |= {"value_bias": round(statistics.fmean(biases[len(biases) // 2 :]), 3)}
+    if enough is None and not alone:
+        result |= evaluation(job, run.agent, env)
+    return result | {"curve": thinned(episodes, window)}
 
 
-def peers():
-    def jobs(task: str) -> dict[str, list[Job]]:
-        return {"default": seeds(task, TUNING[task])} | {
-            name: seeds(task, PEER_SECONDS[task], name) for name in ("sb3-ppo", "sb3-sac")
-        }
+def evaluation(job: Job, agent: trueppo.Agent, env: str) -> dict:
+    """The likeliest action. Small tasks get more episodes, since theirs differ more."""
+    count = 10 if job.task in (*CONTROL, *TUNED_CONTROL, *MUJOCO) else 200
+    played = trueppo.evaluate(agent, env, count, seed=1000, deterministic=True)
+    result = {"score": rounded(played.mean)}
+    if job.task == "regulator":
+        best = trueppo.evaluate(tasks.optimal_regulator, env, count, seed=1000)
+        result["of_optimal_cost"] = rounded(played.mean / best.mean)
+    return result | ({"success": played.info["is_success"]} if job.task == "reach" else {})
 
-    yield [runs for task in PEER_SECONDS for runs in jobs(task).values()]
+
+def train_peer(job: Job) -> dict:
+    """With its own defaults. Its time starts after its first updates, which SBX compiles."""
+    import sbx
+    import stable_baselines3
+
+    library = {"sb3-sac": stable_baselines3, "sbx-sac": sbx}[job.method]
+    model = library.SAC("MlpPolicy", job.task, seed=job.seed, device="cpu").learn(200)
+    episodes, began = [], time.perf_counter()
+
+    def go_on(local: dict, _: dict) -> bool:
+        seconds = time.perf_counter() - began
+        episodes.extend((seconds, i["episode"]["r"]) for i in local["infos"] if "episode" in i)
+        return seconds < 60 * MINUTES
+
+    model.learn(10**9, go_on, reset_num_timesteps=False)
+    result = {"seconds": rounded(time.perf_counter() - began), "steps": model.num_timesteps - 200}
+    return result | {"curve": thinned(episodes, 1)}
+
+
+class Runner:
+    def __init__(self, jobs: int | None, envs: dict[str, str], seeds: list[int]) -> None:
+        self.jobs, self.envs, self.seeds = jobs, envs, seeds
+
+    def has(self, task: str) -> bool:
+        return task in self.envs or task not in ("inventory", "reach")
+
+    def of(self, task: str, steps: int, method: str = "default") -> list[Job]:
+        return [Job(task, seed, steps, method) for seed in self.seeds]
+
+    def run(self, groups: dict[str, list[Job]], enough: dict[str, float] | None = None) -> dict:
+        """The results of each group. First seeds go first."""
+        jobs = sorted({job for group in groups.values() for job in group}, key=lambda j: j[1::-1])
+        fresh = multiprocessing.get_context("spawn")
+        with concurrent.futures.ProcessPoolExecutor(self.jobs, fresh) as pool:
+            futures = {
+                pool.submit(train, job, self.envs, enough=(enough or {}).get(job.task)): job
+                for job in jobs
+                if job.key not in kept()
+            }
+            for future in concurrent.futures.as_completed(futures):
+                keep(futures[future], future.result())
+        return {name: [job.result() for job in group] for name, group in groups.items()}
+
+
+def column(runs: dict[str, list[dict]], name: str) -> dict[str, list[float]]:
+    return {task: [result[name] for result in group] for task, group in runs.items()}
+
+
+def control(runner: Runner) -> dict:
+    scores = column(runner.run({task: runner.of(task, 250_000) for task in CONTROL}), "score")
+    return scores | {"mean": rounded(np.mean(list(scores.values())))}
+
+
+def mujoco(runner: Runner) -> dict:
+    scores = column(runner.run({task: runner.of(task, 500_000) for task in MUJOCO}), "score")
+    ratios = {task: rounded(statistics.fmean(scores[task]) / MUJOCO[task]) for task in MUJOCO}
+    mean = rounded(statistics.geometric_mean(ratios.values()))
+    return scores | {"ratios": ratios, "geometric_mean": mean}
+
+
+def holds(runner: Runner) -> dict:
+    """Tasks that the release had already solved."""
+    lengths = [("inventory", 200_000), ("inventory", 1_000_000), ("reach", 120_000)]
+    lengths += [("regulator", 500_000), ("Pendulum-v1", 30_000), ("CartPole-v1", 100_000)]
+    lengths += [("Acrobot-v1", 300_000), ("Taxi", 200_000), ("DoorKey", 40_000)]
+    lengths += [(name, 100_000) for name in replicate.UNITS if name != "unchanged"]
+    groups = {f"{t} at {n:,}": runner.of(t, n) for t, n in lengths if runner.has(t)}
+    names = ("of_optimal_cost", "success", "score")
+    return {
+        name: [next(result[key] for key in names if key in result) for result in group]
+        for name, group in runner.run(groups).items()
+    }
+
+
+def sooner(runner: Runner) -> dict:
+    """Our seconds until training episodes score as the release's last did, over its seconds."""
+    chosen = {task: steps for task, steps in TUNING.items() if runner.has(task)}
+    theirs = runner.run({task: runner.of(task, n, "release") for task, (n, _) in chosen.items()})
+    finals = {task: np.mean([r["curve"][-1][1] for r in runs]) for task, runs in theirs.items()}
+    to_stop = {task: finals[task] for task in TUNED_CONTROL}  # no other part needs these whole
+    ours = runner.run({task: runner.of(task, n) for task, (_, n) in chosen.items()}, to_stop)
+
+    figures, ratios = {}, []
+    for task, runs in ours.items():
+        reached = [
+            next((seconds for seconds, score in r["curve"] if score >= rounded(finals[task])), None)
+            for r in runs
+        ]
+        # A run that never gets there counts as twice its length.
+        seconds = [at or 2 * r["seconds"] for at, r in zip(reached, runs, strict=True)]
+        release_s = statistics.fmean(r["seconds"] for r in theirs[task])
+        ratios.append(statistics.fmean(seconds) / release_s)
+        figures[task] = {"release_score": rounded(finals[task]), "release_s": rounded(release_s)}
+        figures[task] |= {"our_s": reached, "ratio": rounded(ratios[-1])}
+    return figures | {"geometric_mean": rounded(statistics.geometric_mean(ratios))}
+
+
+def minutes(runner: Runner) -> dict:
     from matplotlib.figure import Figure
 
-    figure = Figure((8, 3), layout="constrained")
-    for axes, task in zip(figure.subplots(1, 2), PEER_SECONDS, strict=True):
-        for number, (name, runs) in enumerate(jobs(task).items()):
-            for seconds, scores in (curve(job, 16) for job in runs):
-                axes.plot(seconds / 60, scores, f"C{number}", linewidth=0.5, alpha=0.4)
-            seconds, scores = mean_curve(runs, 16)
-            axes.plot(seconds / 60, scores, f"C{number}", label=name)
-        axes.set(title=task, xlabel="minutes on one core", ylabel="mean of the last 16 scores")
-    figure.legend(*axes.get_legend_handles_labels(), loc="outside right center", frameon=False)
+    names = {"default": "trueppo", "release": "the first release's default"}
+    names |= {"sb3-sac": "Stable-Baselines3's SAC", "sbx-sac": "SBX's SAC"}
+    lengths = {"default": 400_000, "release": 1_000_000}
+    figure, speeds = Figure((7, 3.4), layout="constrained"), {}
+    axes = figure.subplots()
+    for method, label in names.items():
+        job = Job("HalfCheetah-v4", 1, lengths.get(method, 0), method)
+        stored = job._replace(method=f"{method} alone")
+        if stored.key not in kept():
+            keep(stored, train(job, {}, alone=True) if method in lengths else train_peer(job))
+        seconds, scores = np.array((result := stored.result())["curve"]).T
+        speeds[method] = round(result["steps"] / result["seconds"])
+        axes.plot(seconds / 60, scores, label=f"{label}, {speeds[method]:,} steps a second")
+    axes.set(title="HalfCheetah-v4", xlabel="minutes on two cores", ylabel="training episodes")
+    axes.legend(frameon=False)
     figure.savefig(Path(__file__).parents[1] / "docs/score-against-minutes.png", dpi=110)
-    yield {
-        task: {name: final(runs, 16) for name, runs in jobs(task).items()} for task in PEER_SECONDS
-    }
+    ratio = speeds["default"] / max(speeds["sb3-sac"], speeds["sbx-sac"])
+    return {"steps_a_second": speeds, "of_the_faster_sac": rounded(ratio)}
 
 
-def ingredients():
-    jobs = {
-        (name, task): seeds(task, steps, changes=json.dumps(changes))
-        for name, changes in WITHOUT.items()
-        for task, steps in SHORT.items()
-        if {"Ant-v4": name in ON_ANT, "Pendulum-v1": "count_scale" not in changes}.get(task, True)
-    }
-    long = {
-        (name, task): seeds(task, 1e6, changes=json.dumps(WITHOUT[name])) for name, task in LONG
-    }
-    yield [*jobs.values(), *long.values()]
-    figures = {f"without {name}, {task}": final(runs, 16) for (name, task), runs in jobs.items()}
-    yield figures | {
-        f"without {n}, {task} in full": final(runs) for (n, task), runs in long.items()
-    }
-
-
-PARTS = {
-    part.__name__: part for part in (mujoco, control, inventory, holds, memory, peers, ingredients)
-}
-
-
-def use_inventory(path: Path) -> None:
-    global INVENTORY
-    INVENTORY = path
-
+PARTS = {part.__name__: part for part in (control, mujoco, holds, sooner, minutes)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="+", choices=PARTS)
     parser.add_argument("--jobs", type=int)
-    parser.add_argument("--inventory", type=Path, default=INVENTORY)
+    parser.add_argument("--seeds", type=int, nargs="+", default=SEEDS)
+    for task in ("inventory", "reach"):
+        parser.add_argument(f"--{task}", type=Path)
     arguments = parser.parse_args()
-    use_inventory(arguments.inventory)
-    fresh = multiprocessing.get_context("spawn")
-    with concurrent.futures.ProcessPoolExecutor(
-        arguments.jobs, fresh, use_inventory, [INVENTORY]
-    ) as pool:
-        for name in arguments.names:
-            part = PARTS[name]()
-            list(
-                pool.map(run, [job for runs in next(part) for job in runs if not job.path.exists()])
-            )
-            results.keep("recipe", name, next(part))
+    files = {task: getattr(arguments, task) for task in ("inventory", "reach")}
+    given = {task: f"{path.resolve()}:{task.title()}" for task, path in files.items() if path}
+    runner = Runner(arguments.jobs, ENVS | given, list(arguments.seeds))
+    for name in arguments.names:
+        seeds = {} if name == "minutes" else {"seeds": runner.seeds}
+        results.keep("recipe", name, PARTS[name](runner) | seeds)

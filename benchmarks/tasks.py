@@ -1,7 +1,10 @@
 """Other people's environments, changed in one stated way."""
 
+import functools
+
 import gymnasium as gym
 import numpy as np
+import scipy.linalg
 from gymnasium.wrappers import TransformObservation, TransformReward
 
 # `atari-fast` with only those of its ingredients that any PPO has.
@@ -39,3 +42,36 @@ class NoisyBandit(gym.Env):
         if self.bonus > 9:
             raise OverflowError("the bonus is too large")
         return 0, self.bonus + action / 4 + self.random.normal(), True, False, {}
+
+
+class Regulator(gym.Env):
+    """Six coupled, slightly unstable states, three actions and a quadratic cost, for 100 steps."""
+
+    observation_space = gym.spaces.Box(-np.inf, np.inf, (6,), np.float64)
+    action_space = gym.spaces.Box(-3, 3, (3,), np.float64)
+    SPRINGS = np.array([[0.1, 0.2, 0], [0.2, 0, -0.2], [0, 0.2, -0.3]])
+    A = np.eye(6) + 0.1 * np.block([[np.zeros((3, 3)), np.eye(3)], [SPRINGS, np.zeros((3, 3))]])
+    B = 0.1 * np.eye(6)[:, 3:]
+    EFFORT = 0.5
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.state, self.time = self.np_random.uniform(-1, 1, 6), 0
+        return self.state, {}
+
+    def step(self, action):
+        cost = self.state @ self.state + self.EFFORT * action @ action
+        self.state = self.A @ self.state + self.B @ action + self.np_random.normal(0, 0.02, 6)
+        self.time += 1
+        return self.state, -cost, False, self.time == 100, {}
+
+
+@functools.cache
+def _riccati_gain() -> np.ndarray:
+    a, b, effort = Regulator.A, Regulator.B, Regulator.EFFORT * np.eye(3)
+    cost_to_go = scipy.linalg.solve_discrete_are(a, b, np.eye(6), effort)
+    return np.linalg.solve(effort + b.T @ cost_to_go @ b, b.T @ cost_to_go @ a)
+
+
+def optimal_regulator(obs: np.ndarray) -> np.ndarray:
+    return np.clip(-_riccati_gain() @ obs, -3, 3)

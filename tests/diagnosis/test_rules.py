@@ -25,6 +25,7 @@ PROGRESS = {
     "first_ratio_error": 1e-7,
     "rewarded_fraction": 1,
 }
+ACTION = {"critic": "action", "value_learning_rate": 2e-3, "normalize_reward": True}
 VITALS = {"saturated_units": 0.1, "largest_input": 1, "largest_reward": 1}
 
 
@@ -127,6 +128,13 @@ def codes(past):
             "--normalize-obs true",
         ),
         ({"first_ratio_error": 0.05}, "first-ratio", None),
+        ({"value_bias": [2, 0, 0.1], "value_loss": 3, "settings": ACTION}, "", None),
+        ({"value_bias": [0, 1], "settings": ACTION}, "critic-overestimates", "--critic state"),
+        (
+            {"value_bias": 1, "settings": ACTION | {"replay_steps": 2000}},
+            "critic-overestimates",
+            "--replay-steps 102400",
+        ),
         # Baselines has Pong at 14.1 after 2M steps, and a random policy scores -20.7.
         ({"env": "Pong", "steps": 4_000_000, "scores": [-21, -10]}, "below-published", None),
         ({"env": "Pong", "steps": 4_000_000, "scores": [-21, 15]}, "", None),

@@ -20,6 +20,7 @@ from trueppo import Config, Run
 from trueppo.engines.compiled import functions
 from trueppo.engines.optimizer import Optimizer
 from trueppo.engines.torch.engine import TorchEngine
+from trueppo.ppo.critic import InForce
 from trueppo.ppo.rollout import Epoch
 from trueppo.system import lanes
 
@@ -122,6 +123,57 @@ def test_the_compiled_engine_matches_autograd(
             for part in np.split(gradient, [model.network.split] * is_apart):
                 part *= min(1, (config.max_grad_norm or np.inf) / (np.linalg.norm(part) + 1e-6))
             np.testing.assert_allclose(gradient, clipped, atol=2e-5, rtol=2e-4)
+
+
+@settings(max_examples=15)
+@given(
+    options=st.fixed_dictionaries(
+        {name: CHOICES[name] for name in ("activation", "layer_norm", "dual_clip", "value_coef")}
+    ),
+    hidden_sizes=st.lists(st.integers(3, 20), max_size=3),
+    numbers=st.integers(1, 10),
+    minibatch=st.sampled_from([5, 19, 300]),
+    seed=st.integers(0, 999),
+)
+def test_the_compiled_action_critic_matches_autograd(
+    options, hidden_sizes, numbers, minibatch, seed
+):
+    observed = spaces.Dict(a=spaces.Box(-2, 2, (3,)), b=spaces.Discrete(3))
+    config = Config(**options, critic="action", hidden_sizes=hidden_sizes, critic_only_keys="b")
+    config = config.replace(seed=seed, num_envs=2, rollout_steps=6, minibatch_size=minibatch)
+    config = config.replace(epochs=3, value_epochs=3, adam_epsilon=1e-3, optimizer="adam")
+    with Run(Anything(observed, spaces.Box(-1, 1, (numbers,)), 0), config) as run:
+        learner = run._trainer.learners[0]
+        rollout = [next(run) for _ in range(3)][-1].rollout
+    algorithm, model, flat = learner.algorithm, learner.model, learner.model.network.flat
+    engines = learner.engine, TorchEngine(model, 1, "fp32")
+    optimizers = learner.optimizer, Optimizer(model.network, learner.optimizer.config)
+    optimizers[1].load_state_dict(learner.optimizer.state_dict())
+
+    random = np.random.default_rng(seed)
+    vectors, noise = rollout.obs["vector"].reshape(12, -1), 3 * rollout.noise.reshape(12, -1)
+    for slopes, names in ((False, ("values", "chances")), (True, ("values", "means", "slopes"))):
+        ours, theirs = (engine.judge(vectors, noise, slopes) for engine in engines)
+        for name in names:
+            np.testing.assert_allclose(getattr(ours, name), getattr(theirs, name), 1e-3, 2e-6)
+
+    now = InForce(algorithm.config, algorithm.discount, 1.0, random)
+    for half in ("value", "policy"):
+        given_pass = next(algorithm.critic.passes(rollout, half, now))
+        logp = given_pass.samples.logp
+        logp += random.normal(0, 0.3, logp.shape).astype(np.float32)  # far enough for every clip
+        epoch = Epoch(half, given_pass.order, given_pass.bounds[:3], 1, 0.5, 0.2, np.inf)
+        start, results = flat.clone(), []
+        for engine, optimizer in zip(engines, optimizers, strict=True):
+            flat.copy_(start)
+            arguments = epoch._replace(draws=given_pass.draws), algorithm.objective, optimizer
+            rows, _ = engine.update(given_pass.samples, *arguments)
+            of_value = {"value_loss", "grad_norm"}
+            names = sorted(of_value if half == "value" else rows[0].keys() - {"value_loss"})
+            results.append(([[row[name] for name in names] for row in rows], flat.numpy().copy()))
+        np.testing.assert_allclose(results[0][0], results[1][0], atol=2e-5, rtol=2e-4)
+        np.testing.assert_allclose(results[0][1], results[1][1], atol=5e-6)
+        assert (results[0][1] != start.numpy()).any()
 
 
 @numba.njit

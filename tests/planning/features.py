@@ -27,6 +27,8 @@ FEATURES = {
     "shared_encoder": {"shared_encoder": True},
     "statistics_each_step": {"obs_statistics": "each_step"},
     "time_limit": {"max_episode_steps": 3, "reset_each_rollout": True},
+    "action_critic": {"env_kwargs": {"done": "numbers"}, "critic": "action", "replay_steps": 40},
+    "action_repeat": {"action_repeat": 2},
     "one_env": {"num_envs": 1, "steps": 32},
     "low_precision": {"precision": "bf16"},
     "compiled": {"engine": "compiled"},

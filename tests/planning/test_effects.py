@@ -28,6 +28,11 @@ CONTEXTS = {
         | {"memory": "gru", "memory_size": 4, "value_clip": 0.01, "target_kl": 1e-3}
         | {"value_learning_rate": 0.01, "kl_goal": 9, "entropy_coef": 0.1},
     ),
+    "replay": (
+        ENV,
+        {"preset": "default", "critic": "action", "env_kwargs": {"done": "numbers"}}
+        | {"value_epochs": 2},
+    ),
     "camera": (
         ENV,
         {"preset": "classic", "env_kwargs": {"seen": "camera", "done": "numbers"}}
@@ -65,6 +70,7 @@ OTHER_VALUES = {
     **{"optimizer": "torch.optim:SGD", "rollout_info_keys": "absent", "encoder": HERE + "Flat"},
     **{"hidden_sizes": (5,), "activation": "gelu", "memory": "lstm", "memory_size": 3},
     **{"sequence_length": 2, "log_std_init": -3, "kl_estimator": "k1"},
+    **{"replay_steps": 64, "action_repeat": 2},
 }
 # These act only on an event that a short run of these tasks lacks. The named test has that event.
 ON_AN_EVENT = {

@@ -23,6 +23,10 @@ REFUSED = {
     *(("compiled", name) for name in ("direct_std", "memory", "own_encoder", "low_precision")),
     *(("compiled", name) for name in ("own_loss", "exact_kl")),
     *(("shared_encoder", name) for name in ("central_critic", "privileged", "two_optimizers")),
+    *(("action_critic", name) for name in ("game", "pool", "central_critic", "measured_images")),
+    *(("action_critic", name) for name in ("images", "beta", "squashed", "memory", "own_encoder")),
+    *(("action_critic", name) for name in ("shared_encoder", "own_rewards", "exact_kl")),
+    *(("action_repeat", name) for name in ("batched", "game", "pool", "central_critic", "masks")),
     ("beta", "exact_kl"),
     ("batched", "time_limit"),
 }

@@ -101,6 +101,7 @@ class Agent:
     def value(self, observation: Any) -> Any:
         """The expected discounted return, with reward normalisation undone.
 
+        With an action critic it is the value of the likeliest action.
         It leaves the memory as it is, so ask before `act` on the same observation.
         """
         if self._model.observations.state_width:
@@ -112,7 +113,7 @@ class Agent:
         self._model.warn_if_blind(obs)
         with torch_threads(1):
             values = player_of(self).engine.values(self._model.normalized(obs), memory)
-        values = values * self._model.reward_normalizer.scale + self._model.reward_normalizer.offset
+        values = self._model.in_reward_units(values)
         return values if is_batch else float(values[0])
 
     def outputs(self, observations: Any, actions: Any = None, mask: Any = None) -> Outputs:

@@ -105,6 +105,12 @@ class Config(_Provenance):
     env_kwargs: dict[str, Any] = _env({}, "Arguments for the environment's constructor.")
     max_episode_steps: int | None = _env(None, "Time limit, replacing a registered one.", least=1)
     episode_cap: int | None = _env(None, "Time limit, leaving any shorter one.", least=1)
+    action_repeat: int = _env(
+        1,
+        "The environment's steps that an action lasts. `steps` counts actions.",
+        least=1,
+        most=10_000,
+    )
     frame_stack: int = _env(1, "Recent observations that the agent sees.", least=1, most=256)
     stack_padding: Literal["repeat", "zeros"] = _env("repeat", "What fills a new frame stack.")
     image_layout: Literal["auto", "channels_first", "channels_last", "flat"] = _env(
@@ -157,6 +163,16 @@ class Config(_Provenance):
         {}, "player=random, an agent's path or file.py:function. These do not learn."
     )
 
+    critic: Literal["state", "action", "auto"] = _rollout(
+        "state",
+        "state is V(s) with GAE. action is Q(s, a), learned from past rollouts too. auto is action "
+        "for continuous actions, unless a setting that you give needs the other.",
+    )
+    replay_steps: int = _rollout(
+        1_000_000,
+        "Past steps that an action critic keeps; a last observation counts as one.",
+        least=1,
+    )
     num_envs: int = _rollout(8, "Environments stepped side by side.", least=1, most=65_536)
     rollout_steps: int = _rollout(
         128, "Steps of each environment an iteration.", least=1, most=10**6
@@ -370,7 +386,8 @@ class Config(_Provenance):
     def _check_together(self) -> None:
         if self.minibatch_size is not None and self.num_minibatches is not None:
             raise ConfigError("minibatch_size and num_minibatches are both set. Keep one of them.")
-        if self.minibatch_size is not None and self.minibatch_size > self.batch_size:
+        is_drawn = self.critic == "action"  # from all past rollouts
+        if (self.minibatch_size or 0) > self.batch_size and not is_drawn:
             raise ConfigError(
                 f"minibatch_size is {self.minibatch_size}, but a rollout holds only "
                 f"{self.batch_size} steps (num_envs {self.num_envs} x rollout_steps "
@@ -379,7 +396,8 @@ class Config(_Provenance):
             )
         if not re.fullmatch(r"auto|cpu|mps|cuda(:\d+)?", self.device):
             raise ConfigError(f"device is {self.device!r}. Use auto, cpu, cuda, cuda:N or mps.")
-        if self.value_epochs is not None and self.value_learning_rate is None:
+        has_own_optimizer = self.value_learning_rate is not None or self.critic == "action"
+        if self.value_epochs is not None and not has_own_optimizer:
             raise ConfigError(
                 "value_epochs counts the passes of the critic's own optimiser, and there is none. "
                 "Set value_learning_rate too."
@@ -391,11 +409,11 @@ class Config(_Provenance):
         is_exact = self.kl_goal is not None and self.kl_steering == "each_minibatch"
         if is_exact and self.distribution == "beta":
             raise ConfigError("kl_steering each_minibatch needs a Gaussian. Use each_iteration.")
-        if "value_learning_rate" in self.schedules and self.value_learning_rate is None:
+        if "value_learning_rate" in self.schedules and not has_own_optimizer:
             raise ConfigError(
                 "To schedule it, give the critic its own optimiser: set value_learning_rate."
             )
-        if max(self.schedules.get("minibatch_size", [0])) > self.batch_size:
+        if max(self.schedules.get("minibatch_size", [0])) > self.batch_size and not is_drawn:
             raise ConfigError(
                 f"A rollout has {self.batch_size} steps. Schedule no larger minibatch_size."
             )
@@ -432,7 +450,7 @@ OF_THE_WEIGHTS = (
     *("stack_padding", "image_layout", "critic_only_keys", "ignore_keys", "subtract_background"),
     *("central_critic", "policies", "observe_player"),
     *("layer_norm", "normalize_obs", "unit_free", "obs_clip", "normalize_reward"),
-    *("std_parameter", "count_scale", "image_layer_norm"),
+    *("std_parameter", "count_scale", "image_layer_norm", "action_repeat"),
 )
 OF_THE_MACHINE = tuple(name for name, f in SETTINGS.items() if f.metadata["group"] == "machine")
 # What a run is made of. The others say where, how watchfully and with which seed it ran.

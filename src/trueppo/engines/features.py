@@ -28,10 +28,12 @@ Feature = Literal[
     "measured_images",
     "statistics_each_step",
     "next_step_reset",
+    "action_critic",
 ]
 Needs = Mapping[Feature, str]  # each with the words that tell the user why
 COMPILED: set[Feature] = {
     *("own_optimizer", "frame_stack", "masks", "statistics_each_step", "next_step_reset"),
+    "action_critic",
 }
 
 
@@ -61,6 +63,7 @@ def needs_of(config: Config, layouts: Layouts) -> dict[Feature, str]:
             "distribution is squashed",
         ),
         "beta": (is_continuous and config.distribution == "beta", "distribution is beta"),
+        "action_critic": (config.critic == "action", "an action critic's replay lies on the host"),
         "frame_stack": (observations.stack > 1, "frame_stack is on"),
         "statistics_each_step": (
             has_statistics and config.obs_statistics == "each_step",

@@ -10,7 +10,7 @@ import inspect
 import itertools
 import logging
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -23,7 +23,7 @@ from trueppo.engines import muon
 from trueppo.errors import ConfigError
 from trueppo.networks.actor_critic import ActorCritic
 from trueppo.ppo.parts import from_storable, to_storable
-from trueppo.ppo.rollout import Half
+from trueppo.ppo.rollout import Half, Update
 from trueppo.system.storage import State
 
 log = logging.getLogger(__name__)
@@ -31,6 +31,7 @@ log = logging.getLogger(__name__)
 BETA1, BETA2 = 0.9, 0.999
 CLIP_EPSILON = 1e-6  # as in torch.nn.utils.clip_grad_norm_
 _NEGLIGIBLE = 1e-25
+_WEIGHT_DECAY = 0.02  # beside an action critic
 _PLAIN: Any = {"max_exp_avg_sqs": [], "amsgrad": False, "weight_decay": 0, "maximize": False}
 # The function behind torch.optim.Adam, whose constructor would spend a second on imports.
 adam_step = functools.partial(adam, beta1=BETA1, beta2=BETA2, fused=True, **_PLAIN)
@@ -57,6 +58,7 @@ class Optimizer:
         hidden = network.hidden_matrices() if config.optimizer == "muon" else []
         self.matrices = [(int(p.storage_offset()), len(p), p[0].numel()) for p in hidden]
         self.matrices = [matrix for matrix in self.matrices if muon.is_affordable(*matrix[1:])]
+        self.muon_rounds = muon.QUICK_ROUNDS if config.critic == "action" else muon.ROUNDS
         self._pairs = list(zip(network.in_flat, self.gradient_views, strict=True))
         self.own: dict[Half, torch.optim.Optimizer] = {}
         for half, span in self.spans.items() if callable(config.optimizer) else ():
@@ -84,7 +86,8 @@ class Optimizer:
         """Rows of start, stop and ratio to the learning rate: all that Adam steps."""
         ratios = {at: (at + rows * columns, 0.0) for at, rows, columns in self.matrices}
         head, config = network.policy, self.config
-        stds = ((std, config.std_ratio) for std in (head.log_std, head.std))
+        std_ratio = 0.0 if config.critic == "action" else config.std_ratio  # which schedules it
+        stds = ((std, std_ratio) for std in (head.log_std, head.std))
         for parameter, ratio in ((head.linear.weight, config.policy_head_ratio), *stds):
             if parameter is not None and ratio != 1:
                 at = int(parameter.storage_offset())
@@ -94,7 +97,7 @@ class Optimizer:
         rows = [(a, b, ratios[a][1] if a in ratios else 1) for a, b in itertools.pairwise(edges)]
         return np.array([row for row in rows if row[2]], np.float64)
 
-    def _tower(self, offset: float) -> str:
+    def _tower(self, offset: float) -> Half:
         return "policy" if offset < self.split else "value"
 
     def _clipped(self, span: slice) -> list[Tensor]:
@@ -129,7 +132,12 @@ class Optimizer:
                 buffers = self._flat, self.gradient, self.moments[0]
                 matrices: Any = (b[at : at + rows * columns].view(rows, columns) for b in buffers)
                 rate = self.rates[half] * self.config.muon_ratio * rate_scale
-                muon.step(*matrices, rate=rate * self.step_scales[self._tower(at)], bf16=bf16)  # type: ignore[misc]
+                muon.step(
+                    *matrices,
+                    rate=rate * self.step_scales[self._tower(at)],
+                    bf16=bf16,
+                    rounds=self.muon_rounds,
+                )  # type: ignore[misc]
 
     def _step_own(self, half: Half, rate_scale: float) -> None:
         """The first group takes the rate in force, and any others keep their ratio to it."""
@@ -145,6 +153,18 @@ class Optimizer:
             group["lr"] = rate
         for parameter, _ in self._pairs:
             parameter.grad = None
+
+    def decay(self, updates: Sequence[Update]) -> None:
+        """Shrink Muon's matrices, at once for all of an iteration's steps.
+
+        Under layer normalisation, weights that only grow make every later step count for less.
+        """
+        for at, rows, columns in self.matrices if self.config.critic == "action" else ():
+            tower = self._tower(at)
+            update = updates[tower == "value"]
+            rate = self.rates[tower] * self.config.muon_ratio * update.rate_scale
+            rate *= float(self.step_scales[tower])
+            self._flat[at : at + rows * columns] *= math.exp(-_WEIGHT_DECAY * rate * update.steps)
 
     def drop_negligible(self) -> None:
         """A dead unit's moments decay into denormal numbers, which are many times slower."""

@@ -7,6 +7,7 @@ import numpy as np
 
 from trueppo.engines.optimizer import Optimizer
 from trueppo.envs.spaces.observations import Arrays
+from trueppo.ppo.critic import Judgement
 from trueppo.ppo.objective import Objective
 from trueppo.ppo.rollout import Epoch, Rollout, Statistics
 
@@ -30,6 +31,9 @@ class Engine(Protocol):
 
     def values(self, obs: Arrays, memory: np.ndarray) -> np.ndarray:
         """For arrays that start with the axis B, or with T and N."""
+
+    def judge(self, vectors: np.ndarray, noise: np.ndarray, slopes: bool) -> Judgement:
+        """With a critic of actions: of the action that each row of noise draws from the policy."""
 
     def update(
         self, rollout: Rollout, epoch: Epoch, objective: Objective, optimizer: Optimizer

@@ -125,8 +125,11 @@ class VectorEnv(abc.ABC):
 class EnvHandle:
     """The user's way to a run's environments, wherever they are stepped."""
 
-    def __init__(self, envs: VectorEnv, is_open: Callable[[], bool]) -> None:
+    def __init__(
+        self, envs: VectorEnv, is_open: Callable[[], bool], on_change: Callable[[], None]
+    ) -> None:
         self.num_envs, self._envs, self._is_open = envs.num_envs, envs, is_open
+        self._on_change = on_change
 
     def _reach(self, method: str, name: str, /, *args: Any, **kwargs: Any) -> list[Any]:
         if not self._is_open():
@@ -147,6 +150,7 @@ class EnvHandle:
     def set_attr(self, name: str, value: Any) -> None:
         """Give every environment's attribute this one value."""
         self._reach("set_attr", name, value)
+        self._on_change()
 
 
 class PreparedEnv(gym.Env[np.ndarray, Any], abc.ABC):

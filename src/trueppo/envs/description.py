@@ -13,6 +13,7 @@ from trueppo.envs import gymnasium_api as api
 from trueppo.envs.adapters import Adapter, adapted
 from trueppo.envs.contract import PreparedEnv
 from trueppo.envs.players.table import is_game
+from trueppo.envs.repeating import repeating
 from trueppo.envs.settings import EnvSettings
 from trueppo.envs.source import EnvSource
 from trueppo.envs.spaces.layouts import Layouts
@@ -21,8 +22,8 @@ from trueppo.errors import ConfigError
 
 Spaces = tuple[gym.Space[Any], gym.Space[Any]]  # of observations, and of actions
 ALONE = ""  # the one player of an environment that is no game
-_PRESETS = {".mujoco": "mujoco", ".classic_control": "classic", ".box2d.lunar": "classic"}
-_ALL_ATARI_ACTIONS = 18
+_SMALL_TASKS = ("gymnasium.envs.classic_control", "gymnasium.envs.box2d.lunar")
+_SMALL_STEPS, _ALL_ATARI_ACTIONS = 100_000, 18
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,6 +32,7 @@ class Description:
     kind: Literal["single", "atari", "batched", "game"]
     spaces: Mapping[str, Spaces]  # by player
     preset: str = "default"  # the one that serves when none is named
+    steps: int | None = None  # a run's length then, where the preset's would be far too long
     prestacked: bool = False  # it stacks its own frames
     time_limit: float | None = None  # its own, on an episode's steps
     copies: int = 1  # of a batched simulator
@@ -52,6 +54,18 @@ class Description:
             acted = gym.spaces.Discrete(_ALL_ATARI_ACTIONS) if config.full_action_space else acted
         return Layouts.of(observed, acted, EnvSettings.of(config), self.prestacked)
 
+    def require_repeatable(self, config: Config) -> None:
+        cures = {
+            "atari": "An Atari game has frame_skip for that",
+            "batched": "Repeat actions inside the simulator",
+            "game": "Repeat actions inside the game",
+        }
+        if config.action_repeat > 1 and self.kind in cures:
+            raise ConfigError(
+                f"action_repeat is for single environments, and {self.name} is none. "
+                f"{cures[self.kind]}, and leave action_repeat at 1."
+            )
+
     def may_open_twice(self, config: Config) -> bool:
         """With one environment, it may be a rig or a port that only one can hold."""
         return config.num_envs > 1 or self.is_published
@@ -70,7 +84,7 @@ class Specimen:
         if source.game and not config.env_kwargs:
             self.description = _of_atari(source.name, source.game)
             return
-        self._built = source.make(EnvSettings.of(config), rendered)
+        self._built = source.make(EnvSettings.of(config, action_repeat=1), rendered)
         try:
             self.vector = adapted(self._built)
             self.description = self._described(config)
@@ -99,11 +113,10 @@ class Specimen:
                 )
             by_player = {str(p): (env.observation_space(p), env.action_space(p)) for p in players}
             return describe("game", by_player, "games" if len(players) > 1 else "default")
-        presets = (v for k, v in _PRESETS.items() if f"gymnasium.envs{k}" in source.entry_point)
         return describe(
             "single",
             {ALONE: api.spaces_of(env, 0, source.name)},
-            next(presets, "default"),
+            steps=_SMALL_STEPS if source.entry_point.startswith(_SMALL_TASKS) else None,
             prestacked=isinstance(env, PreparedEnv),
             time_limit=api.time_limit(env),
             is_published=source.entry_point.startswith("gymnasium.envs."),
@@ -112,7 +125,9 @@ class Specimen:
     def make(self, settings: EnvSettings) -> Any:
         """One environment or game, which the caller must close."""
         built, self._built = self._built, None
-        return self.source.make(settings, self.rendered) if built is None else built
+        if built is None:
+            return self.source.make(settings, self.rendered)
+        return repeating(built, settings)
 
     def close(self) -> None:
         built, self._built = self._built, None
@@ -133,7 +148,9 @@ class Specimen:
 def _of_atari(name: str, game: str) -> Description:
     env = EnvSource(name, game, game=game).make(EnvSettings.of(Config()))
     spaces = {ALONE: (env.observation_space, env.action_space)}
-    return Description(name, "atari", spaces, "atari", True, np.inf, is_published=True)
+    return Description(
+        name, "atari", spaces, "atari", prestacked=True, time_limit=np.inf, is_published=True
+    )
 
 
 def _is_portable(source: EnvSource, config: Config) -> bool:

@@ -22,6 +22,7 @@ class EnvSettings(GameSettings):
     env_kwargs: dict[str, Any]
     max_episode_steps: int | None
     episode_cap: int | None
+    action_repeat: int
     rollout_info_keys: tuple[str, ...]
     replay_on_resume: bool
     image_layout: str

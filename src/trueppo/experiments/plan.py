@@ -35,6 +35,7 @@ SUITES = {
     "mujoco": ("HalfCheetah-v4", "Hopper-v4", "Walker2d-v4"),  # those with published figures
     "classic": ("CartPole-v1", "Acrobot-v1", "Pendulum-v1", "LunarLander-v3"),
 }
+_REPLICATED = "mujoco"  # this suite takes the preset of its name, which has published figures
 _MOST_TRIALS, _BUILD_S = 10_000, 300.0
 # These may differ between a trial's start and its resume without making it another method.
 ANYWHERE = ("device", "threads", "workers", "worker_timeout_s")
@@ -61,6 +62,8 @@ def trials_of(
 ) -> list[Trial]:
     """In every method and environment, the trials' seeds count up from `seed`, or from 1."""
     sources = _sources(envs)
+    names = [env.lower() for env in envs if isinstance(env, str)]
+    replicated = SUITES[_REPLICATED] if _REPLICATED in names else ()
     count = trials * len(methods) * len(sources)
     if not 1 <= count <= _MOST_TRIALS:
         raise ConfigError(
@@ -74,7 +77,10 @@ def trials_of(
             identity.checksum([built_with.env_kwargs, built_with.max_episode_steps]),
         )
         env = descriptions[key] = descriptions.get(key) or described(source, built_with)
-        config = as_stored(settle(env, given), out / method / source.short_name)
+        if source.name in replicated and not (given.preset or given.base):
+            given = dataclasses.replace(given, preset=_REPLICATED)
+        given = as_stored(env, source, given, out / method / source.short_name)
+        config = settle(env, given)
         notes |= dict.fromkeys(effects.notes_on(env, given, config) if env.spaces else ())
 
         first, sums = 1 if config.seed is None else config.seed, recipe.checksums(source, config)
@@ -92,11 +98,15 @@ def trials_of(
     return sorted(planned, key=lambda trial: int(trial.name.rpartition("/")[2]))
 
 
-def as_stored(config: Config, path: Path) -> Config:
+def as_stored(env: Description, source: EnvSource, given: Given, path: Path) -> Given:
     """For trials that may join those under `path`."""
-    for file in sorted(path.glob(f"*/{folder.INFO}"))[:1]:
-        return migrate.as_its_first_trial(config, folder.read_info(file.parent))
-    return config
+    infos = [folder.read_info(file.parent) for file in sorted(path.glob(f"*/{folder.INFO}"))[:1]]
+    if given.base is not None or not any(map(migrate.is_of_format_1, infos)):
+        return given
+    entry_point = None if given.preset else source.entry_point
+    return dataclasses.replace(
+        given, base=migrate.preset_as_it_was(given.preset or env.preset, entry_point)
+    )
 
 
 def described(source: EnvSource, config: Config) -> Description:

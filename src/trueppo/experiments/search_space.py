@@ -69,6 +69,14 @@ Space = dict[str, Range | Choice]
 def around(preset: Config, is_game: bool) -> Space:
     """The settings that most often matter, around the preset's values."""
     rate, entropy = preset.learning_rate, max(preset.entropy_coef, 0.003)
+    if preset.critic == "action":
+        of_critic = preset.value_learning_rate or rate
+        return {
+            "learning_rate": Range(rate / 5, rate * 5),
+            "value_learning_rate": Range(of_critic / 5, of_critic * 5),
+            "log_std_init": Range(-1.6, 0.0),
+            "gamma": Range(0.9, 0.999, from_one=True),
+        }
     space: Space = {
         "learning_rate": Range(rate / 5, rate * 5),
         "gae_lambda": Range(0.5, 0.98, from_one=True),

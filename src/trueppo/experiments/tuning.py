@@ -69,29 +69,29 @@ def prepare(
     if (source := resolve(env)).simulator is not None:
         raise ConfigError("Trials cannot share one vector environment. Hand in a factory.")
     description = plan.described(source, given.to_build_with())
-    baseline = settle(description, given)
-    if baseline.stop_at is not None:
-        raise ConfigError("A search compares whole runs. Leave out stop_at, and lower steps.")
-    baseline = baseline.replace(seed=1 if baseline.seed is None else baseline.seed)
-    recipe = settle(description, Given(given.preset))
-    is_game = len(description.spaces) > 1
-    space = search_space.parsed(search) if search else search_space.around(recipe, is_game)
-    # A setting that is searched is given as much as one that is set.
-    searched = {
-        name: values.example for name, values in space.items() if search and name in SETTINGS
-    }
-    with contextlib.suppress(ConfigError):  # these values do not go together, and others may
-        tried = given.with_options(**searched)
-        for note in (
-            effects.notes_on(description, tried, settle(description, tried))
-            if description.spaces
-            else ()
-        ):
-            log.warning(note)
     path = Path(out or Path("tuning", source.short_name)).expanduser()
     if path.is_file():
         raise ConfigError(f"{path} is a file. Give --out a new folder.")
-    baseline = plan.as_stored(baseline, path / "search/candidate-0" / source.short_name)
+    first_trials = path / "search/candidate-0" / source.short_name
+    given = plan.as_stored(description, source, given, first_trials)
+    space = search_space.parsed(search or {})
+    # A setting that is searched is given as much as one that is set.
+    searched = {name: values.example for name, values in space.items() if name in SETTINGS}
+    critic = settle(description, given).critic
+    with contextlib.suppress(ConfigError):  # these values do not go together, and others may
+        tried = given.with_options(**searched)
+        config = settle(description, tried)
+        critic = critic if "critic" in space else config.critic
+        for note in effects.notes_on(description, tried, config) if description.spaces else ():
+            log.warning(note)
+
+    # Every candidate has the same critic, whichever of its values differ from the baseline's.
+    baseline = settle(description, given.with_options(critic=critic))
+    if baseline.stop_at is not None:
+        raise ConfigError("A search compares whole runs. Leave out stop_at, and lower steps.")
+    baseline = baseline.replace(seed=1 if baseline.seed is None else baseline.seed)
+    recipe = settle(description, Given(baseline.preset, options={"critic": critic}))
+    space = space or search_space.around(recipe, is_game=len(description.spaces) > 1)
     threads = baseline.threads if isinstance(baseline.threads, int) else 1
     jobs, minutes = jobs or max(1, machine.cores() // threads), None if trials else minutes or 30
     return Search(

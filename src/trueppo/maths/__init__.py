@@ -12,6 +12,7 @@ from trueppo.maths.formulas import (
     normalize_advantages,
     value_loss,
 )
+from trueppo.maths.histograms import projected
 from trueppo.maths.losses import policy_loss
 from trueppo.maths.returns import explained_variance, rewards_to_go
 from trueppo.maths.schedules import schedule
@@ -24,6 +25,7 @@ __all__ = [
     "gae",
     "normalize_advantages",
     "policy_loss",
+    "projected",
     "rewards_to_go",
     "schedule",
     "value_loss",

@@ -9,8 +9,9 @@ import torch
 from torch import Tensor, nn
 
 from trueppo.config import Config
-from trueppo.envs.spaces.actions import ActionLayout
-from trueppo.envs.spaces.observations import MASK, ObservationLayout
+from trueppo.envs.spaces.actions import CONTINUOUS, ActionLayout
+from trueppo.envs.spaces.observations import MASK, VECTOR, ObservationLayout
+from trueppo.networks.action_values import ActionValueHead, critic_sizes
 from trueppo.networks.encoders import BuiltInEncoder, Tensors, build_encoder
 from trueppo.networks.heads import Policy, PolicyHead
 from trueppo.networks.layers import initialized
@@ -20,9 +21,11 @@ from trueppo.networks.memory import build_memory
 class Tower(nn.Module):
     """An encoder, and the memory on top of it if there is any."""
 
-    def __init__(self, layout: ObservationLayout, config: Config, is_critic: bool) -> None:
+    def __init__(
+        self, layout: ObservationLayout, config: Config, is_critic: bool, actions: int = 0
+    ) -> None:
         super().__init__()
-        self.encoder = build_encoder(layout, config, is_critic)
+        self.encoder = build_encoder(layout, config, is_critic, actions)
         self.memory = build_memory(self.encoder.size, config)
         self.size = self.encoder.size if self.memory is None else self.memory.size
 
@@ -45,6 +48,7 @@ class Outputs:
     logits: Tensor
     mean: Tensor
     features: Tensor
+    value_logits: Tensor  # an action critic's histogram, whose mean is `values`; else [B, 0]
 
 
 class Forward(NamedTuple):
@@ -52,11 +56,13 @@ class Forward(NamedTuple):
     values: Tensor  # [B]
     memory: Tensor
     features: Tensor  # what the policy's last layer reads
+    value_logits: Tensor
 
     def outputs(self, actions: Tensors) -> Outputs:
         policy = self.policy
         logp, entropy = policy.logp(actions), policy.entropy()
-        return Outputs(logp, entropy, self.values, policy.logits, policy.mean, self.features)
+        heads = policy.logits, policy.mean, self.features, self.value_logits
+        return Outputs(logp, entropy, self.values, *heads)
 
 
 class ActorCritic(nn.Module):
@@ -66,8 +72,16 @@ class ActorCritic(nn.Module):
         super().__init__()
         self.actor = Tower(observations, config, is_critic=False)
         self.policy = PolicyHead(self.actor.size, actions, config)
-        self.critic = None if config.shared_encoder else Tower(observations, config, is_critic=True)
-        self.value = initialized(nn.Linear((self.critic or self.actor).size, 1), config, gain=1)
+        self.critic: Tower | None
+        self.value: nn.Linear
+        if config.critic == "action":
+            wider = config.replace(hidden_sizes=critic_sizes(config.hidden_sizes))
+            self.critic = Tower(observations, wider, True, actions.continuous)
+            self.value = initialized(ActionValueHead(self.critic.size, actions), config, gain=0.01)
+        else:
+            self.critic = None if config.shared_encoder else Tower(observations, config, True)
+            size = (self.critic or self.actor).size
+            self.value = initialized(nn.Linear(size, 1), config, gain=1)
         self._tower_width = 0 if self.actor.memory is None else self.actor.memory.width
         self.memory_width = self._tower_width * len(self.towers())
         # For good: dropout or batch statistics would move the ratio from 1 before any step.
@@ -127,17 +141,38 @@ class ActorCritic(nn.Module):
         policy: Policy = self.policy(features, obs.get(MASK))
         return policy
 
+    def value_logits(self, obs: Tensors, actions: Tensor, bf16: bool = False) -> Tensor:
+        """An action critic's. It reads actions as they reach the environment, within bounds."""
+        assert self.critic is not None and isinstance(self.value, ActionValueHead)
+        inputs = torch.cat([obs[VECTOR], actions], 1)
+        logits: Tensor = self.value(self.critic({VECTOR: inputs}, inputs[:, :0], None, bf16)[0])
+        return logits
+
     def forward(
-        self, obs: Tensors, memory: Tensor, starts: Tensor | None = None, bf16: bool = False
+        self,
+        obs: Tensors,
+        memory: Tensor,
+        starts: Tensor | None = None,
+        bf16: bool = False,
+        actions: Tensors | None = None,
     ) -> Forward:
-        """`memory` is [N, memory_width]. See `Memory` for sequences and `starts`."""
+        """`memory` is [N, memory_width]. See `Memory` for sequences and `starts`.
+
+        An action critic values `actions`, or without them the likeliest.
+        """
         features, state = self.actor(obs, memory[:, : self._tower_width], starts, bf16)
+        policy = self.policy(features, obs.get(MASK))
+        if isinstance(self.value, ActionValueHead):
+            valued = policy.mean.detach() if actions is None else actions[CONTINUOUS]
+            logits = self.value_logits(obs, valued.clamp(*self.value.bounds), bf16)
+            return Forward(policy, self.value.mean(logits), state, features, logits)
+
         for_value = features
         if self.critic is not None:
             for_value, other = self.critic(obs, memory[:, self._tower_width :], starts, bf16)
             state = torch.cat([state, other], 1) if self.memory_width else state
-        policy = self.policy(features, obs.get(MASK))
-        return Forward(policy, self.value(for_value).squeeze(1), state, features)
+        values = self.value(for_value)
+        return Forward(policy, values.squeeze(1), state, features, values[:, :0])
 
 
 def _layers(module: nn.Module) -> list[nn.Linear | nn.Conv2d]:

@@ -24,14 +24,17 @@ _FUSED_SIZE = 128
 class BuiltInEncoder(nn.Module):
     """An MLP on the vector and a network on each image. Several are joined by one more layer."""
 
-    def __init__(self, layout: ObservationLayout, config: Config, is_critic: bool) -> None:
+    def __init__(
+        self, layout: ObservationLayout, config: Config, is_critic: bool, actions: int = 0
+    ) -> None:
+        """A critic of actions finds so many of them after the vector's last column."""
         super().__init__()
         if not layout.images and config.encoder not in ("auto", "mlp"):
             raise ConfigError(
                 f"encoder {config.encoder} reads images, and the observation has none. Set "
                 "encoder to auto, or name the image's axes with image_layout."
             )
-        self.width = layout.width if is_critic else layout.actor_width
+        self.width = layout.width + actions if is_critic else layout.actor_width
         self.keys = [field.key for field in layout.images if is_critic or not field.critic_only]
         images = [_image_encoder(*layout.shapes()[key], config) for key in self.keys]
         self.images = nn.ModuleList(images)
@@ -124,7 +127,8 @@ def _user_module(encoder: Any, space: spaces.Space[Any]) -> nn.Module:
 
 
 def build_encoder(
-    layout: ObservationLayout, config: Config, is_critic: bool
+    layout: ObservationLayout, config: Config, is_critic: bool, actions: int = 0
 ) -> BuiltInEncoder | UserEncoder:
-    kind = BuiltInEncoder if isinstance(config.encoder, str) else UserEncoder
-    return kind(layout, config, is_critic)
+    if isinstance(config.encoder, str):
+        return BuiltInEncoder(layout, config, is_critic, actions)
+    return UserEncoder(layout, config, is_critic)

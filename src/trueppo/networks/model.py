@@ -13,6 +13,7 @@ from trueppo.config import Config
 from trueppo.envs.spaces.actions import ActionLayout
 from trueppo.envs.spaces.layouts import Layouts
 from trueppo.envs.spaces.observations import VECTOR, Arrays
+from trueppo.networks.action_values import ValueRange
 from trueppo.networks.actor_critic import ActorCritic
 from trueppo.networks.arrays import on_host
 from trueppo.networks.images.pixels import Pixels
@@ -43,9 +44,16 @@ class Model:
         self._holds_statistics_still = config.obs_statistics == "each_rollout"
         self.obs_normalizer = ObservationNormalizer(observations, config)
         self.reward_normalizer = RewardNormalizer()
+        self.judges_actions, self.value_range = config.critic == "action", ValueRange()
+        self.is_taught = False  # its policy began as another agent's, or as a teacher's
         self.is_inherited = self._has_warned_of_blindness = False
         with torch_seed(seed), torch_threads(1):
             self.network = ActorCritic(observations, actions, config)
+
+    def in_reward_units(self, values: np.ndarray) -> np.ndarray:
+        units = self.value_range if self.judges_actions else self.reward_normalizer
+        in_units: np.ndarray = values * units.scale + units.offset
+        return in_units
 
     def notes(self) -> list[str]:
         kinds = {type(module).__name__ for module in self.network.modules()}
@@ -126,7 +134,8 @@ class Model:
 
     def state_dict(self) -> State:
         weights = self.network.state_dict()
-        return {
+        of_actions = {"value_range": vars(self.value_range).copy()} if self.judges_actions else {}
+        return of_actions | {
             "network": {name: tensor.cpu().numpy().copy() for name, tensor in weights.items()},
             "obs_normalizer": {"moments": self.obs_normalizer.moments.copy()},
             "reward_normalizer": {
@@ -151,3 +160,5 @@ class Model:
         self.reward_normalizer.moments[...] = state["reward_normalizer"]["moments"]
         self.reward_normalizer.of_steps[...] = state["reward_normalizer"]["of_steps"]
         self.reward_normalizer.offset = float(state["reward_normalizer"]["offset"])
+        if self.judges_actions:
+            self.value_range = ValueRange(**{k: float(v) for k, v in state["value_range"].items()})

@@ -78,6 +78,7 @@ class ObservationNormalizer:
                 raw[t] = obs[key]
                 _learn(self.moments, self.active, self.clip, self.epsilon, obs[key], _NO_ROWS, out)
             else:
+                raw[t] = obs[key]
                 self.learn(obs[key], valid, out)
         return inputs
 

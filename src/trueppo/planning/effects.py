@@ -14,8 +14,10 @@ from trueppo.envs.description import Description
 from trueppo.envs.spaces.actions import CONTINUOUS, UNBOUNDED
 from trueppo.envs.spaces.layouts import Layouts
 from trueppo.envs.spaces.observations import SMALLEST_IMAGE
+from trueppo.planning.critics import OF_THE_STATE_CRITIC
 from trueppo.planning.given import Given
 from trueppo.planning.policies import MOST_ROLES, policies_of, roles_of
+from trueppo.ppo.replay import capacity
 from trueppo.system import usercode
 
 # Whether it holds, the settings that it makes idle, and why.
@@ -176,6 +178,9 @@ def _is_worth_scaling(box: gym.spaces.Box) -> bool:
 
 
 def _of_the_update(given: Given, config: Config) -> Iterator[Rule]:
+    of_state, is_action = " ".join(OF_THE_STATE_CRITIC), config.critic == "action"
+    yield is_action, of_state, "it is a setting of the state critic, and critic is action"
+    yield not is_action, "replay_steps", "critic is state, which keeps no past steps"
     yield (
         not config.normalize_reward,
         "center_reward reward_window reward_clip",
@@ -242,6 +247,10 @@ def _remarks(env: Description, given: Given, config: Config) -> Iterator[str]:
         "minibatch_size": (
             (config.minibatch_size or length) < length,
             f"a sequence has {length} steps",
+        ),
+        "replay_steps": (
+            config.critic == "action" and config.replay_steps < capacity(config),
+            f"the replay keeps room for two rollouts, or {capacity(config):,} steps",
         ),
         "workers": (
             env.kind != "batched" and config.workers != "auto" and config.workers > config.num_envs,

@@ -26,7 +26,7 @@ _ON_DEVICE: set[Feature] = _OF_THE_UPDATE | {
     *("gpu", "images", "own_encoder", "memory", "direct_std", "squashed", "statistics_each_step"),
 }
 _WHOLE_ROLLOUTS: set[Feature] = _OF_THE_UPDATE | {
-    *("images", "measured_images", "frame_stack", "masks", "next_step_reset"),
+    *("images", "measured_images", "frame_stack", "masks", "next_step_reset", "action_critic"),
 }
 
 

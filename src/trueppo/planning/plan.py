@@ -19,7 +19,7 @@ from trueppo.planning import effects, paths
 from trueppo.planning.given import Compute, Earlier, Given
 from trueppo.planning.paths import Machine
 from trueppo.planning.policies import policies_of
-from trueppo.planning.values import settle
+from trueppo.planning.values import reason_for_critic, settle
 
 log = logging.getLogger(__name__)
 
@@ -38,7 +38,8 @@ class Plan:
     machine: Machine
     config: Config
     policies: Mapping[str, Policy]  # by name. Unless it is a game, there is one
-    collector: tuple[str, str]  # this and `workers` each come with their reason
+    critic: tuple[str, str]  # these three each come with their reason
+    collector: tuple[str, str]
     workers: tuple[int, str]
     notes: Sequence[str]  # on values that have no effect, and on what had to be guessed
 
@@ -55,7 +56,7 @@ class Plan:
                 values = ", ".join(str(value) for value, _ in by_policy.values())
                 reasons = (f"{name}: {reason}" for name, (_, reason) in by_policy.items())
                 choices[field.name] = values, "; ".join(reasons)
-        choices |= {"collector": self.collector, "workers": self.workers}
+        choices |= {"critic": self.critic, "collector": self.collector, "workers": self.workers}
         return {name: {"value": value, "reason": why} for name, (value, why) in choices.items()}
 
     def as_dict(self) -> dict[str, Any]:
@@ -83,8 +84,6 @@ class Plan:
                     "This run is on the torch engine, which is several times slower for an MLP, "
                     f"because {why}."
                 )
-        if self.config.preset == "mujoco" and not (self.given.preset or self.given.file):
-            hints.append("Preset mujoco replicates published PPO. --preset default scores higher.")
         return list(dict.fromkeys(hints))
 
     def announce(self, name: str) -> None:
@@ -93,6 +92,8 @@ class Plan:
         log.info(
             f"{name}, seed {self.config.seed}: {why['value']} engine ({why['reason']}), {how}."
         )
+        if self.critic[0] == "action":
+            log.info(f"It has an action critic ({self.critic[1]}), which keeps past steps.")
         for hint in self.hints():
             log.info(hint)
         for note in self.notes:
@@ -146,7 +147,8 @@ def plan(env: Description, given: Given, machine: Machine) -> Plan:
         notes.append(
             f"Each of the simulator's steps is copied to the host, because {collector[1]}."
         )
-    return Plan(env, given, machine, config, policies, collector, workers, notes)
+    critic = config.critic, reason_for_critic(env, given, machine.processes)
+    return Plan(env, given, machine, config, policies, critic, collector, workers, notes)
 
 
 def planned_steps(config: Config) -> int:

@@ -12,39 +12,69 @@ from trueppo.config.settings import NETWORK_PARTS, OF_THE_WEIGHTS, PARTS, SETTIN
 from trueppo.envs.description import ALONE, Description
 from trueppo.envs.spaces import tree
 from trueppo.errors import ConfigError
+from trueppo.planning import critics
 from trueppo.planning.given import AN_AGENT, Given
 from trueppo.system import usercode
 
 # The groups of observations in Isaac Lab, mjlab and MuJoCo Playground.
 _OF_THE_POLICY, _PRIVILEGED = {"policy", "actor", "state"}, "critic|privileged|teacher"
-_MANY_COPIES = 128  # from which preset many-copies is laid over default
-_FEWEST_ITERATIONS, _MINIBATCH, _MINIBATCHES = 100, 2048, (4, 32)  # with so many
+_FEWEST_ITERATIONS, _MINIBATCH, _MINIBATCHES = 100, 2048, (4, 32)  # under preset many-copies
 _ROBOTICS_ITERATIONS = 1500  # rsl_rl counts iterations, whatever the batch
 _OF_GAMES = ("policies", "central_critic", "self_play", "opponents")
 
 
 def settle(env: Description, given: Given, processes: int = 1) -> Config:
     """Raises ConfigError where the values do not go together, or with this environment."""
+    config = _laid(env, given, processes, {})
+    critic, _ = critics.choose(env, given, config, processes)
+    is_new = critic == "action" and given.earlier is None
+    recipe = critics.recipe(env, given, config) if is_new else {}
+    config = _laid(env, given, processes, recipe) if recipe else config
+    if config.critic == "auto":
+        config = config.overlaid(("environment", {"critic": critic}))
+    _refuse_misfits(env, config, processes)
+    critics.refuse_misfits(env, config, processes)
+    return config
+
+
+def reason_for_critic(env: Description, given: Given, processes: int) -> str:
+    return critics.choose(env, given, _laid(env, given, processes, {}), processes)[1]
+
+
+def _laid(env: Description, given: Given, processes: int, of_critic: Mapping[str, Any]) -> Config:
     file, options = given.layers()
     base, of_preset = given.base, {}
     if base is None:
         base = Config.under(given.preset or env.preset)
         of_preset = preset_settings(str(base.preset))
+    elif given.earlier is None:
+        of_preset = _before_the_critic(base)
     presets = [*of_preset, *(name for name in base.sources if base.sources[name] == "preset")]
     of_atari = [name for name in presets if group_of(name) == "Atari" and env.kind != "atari"]
     not_atari = {name: SETTINGS[name].default for name in of_atari}
     size = {"num_envs": env.copies * processes} if env.kind == "batched" else {}
+    length = {"steps": env.steps} if env.steps and not (given.preset or given.base) else {}
+    of_simulator = _of_simulator(env, given, base, of_preset, processes)
 
-    config = base.overlaid(
+    return base.overlaid(
         ("preset", of_preset),
-        ("environment", not_atari | _of_simulator(env, given, base, of_preset, processes)),
+        ("environment", not_atari | length | of_simulator),
+        ("environment", of_critic),
+        ("environment", env.normalizes if of_simulator else {}),
         ("init_from", _inherited(env, given, file | options)),
         ("file", file),
         ("change" if given.earlier and given.earlier.is_running else "option", options),
         ("environment", size),
     )
-    _refuse_misfits(env, config, processes)
-    return config
+
+
+def _before_the_critic(base: Config) -> dict[str, Any]:
+    """Another run's config holds what its critic brought. This run chooses its own."""
+    if base.preset is None:
+        return {}
+    of_preset = Config.from_preset(base.preset)
+    names = critics.brought() if base.critic == "action" else ["critic"]
+    return {n: getattr(of_preset, n) for n in names if base.sources.get(n) == "environment"}
 
 
 def _of_simulator(
@@ -59,7 +89,7 @@ def _of_simulator(
     if privileged and groups & _OF_THE_POLICY:
         values["critic_only_keys"] = privileged
 
-    has_many = base.preset == "default" and env.copies * processes >= _MANY_COPIES
+    has_many = base.preset == "default" and env.copies * processes >= critics.MANY_COPIES
     values |= preset_settings("many-copies") if has_many else {}
     recipe = {"rollout_steps": base.rollout_steps, "steps": base.steps, **of_preset, **values}
     batch = env.copies * processes * given.value("rollout_steps", recipe["rollout_steps"])
@@ -92,6 +122,7 @@ def _inherited(env: Description, given: Given, users: Mapping[str, Any]) -> dict
 
 def _refuse_misfits(env: Description, config: Config, processes: int) -> None:
     plain, is_game, is_batched = Config(), env.kind == "game", env.kind == "batched"
+    env.require_repeatable(config)
     for name in () if is_game else _OF_GAMES:
         if getattr(config, name) != getattr(plain, name):
             raise ConfigError(f"{name} is for games, and {env.name} is none. Leave it out.")

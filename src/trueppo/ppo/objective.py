@@ -4,6 +4,7 @@ import dataclasses
 from typing import Any, Protocol
 
 from torch import Tensor
+from torch.nn import functional
 
 from trueppo import maths
 from trueppo.config import Config
@@ -47,13 +48,7 @@ class ClippedObjective:
         else:
             clips: Any = {"clip": epoch.clip, "dual_clip": config.dual_clip}
             policy = -maths.clipped_objective(**logps, advantages=advantages, **clips).mean()
-        value = maths.value_loss(
-            values=outputs.values,
-            old_values=batch.old_values,
-            targets=batch.targets,
-            value_clip=config.value_clip,
-            value_clip_mode=config.value_clip_mode,
-        )
+        value = self._value_loss(batch, outputs)
         entropy = outputs.entropy.mean()
         extras = self.parts.extras(batch, outputs)
         terms = [] if epoch.half == "policy" else [config.value_coef * value]
@@ -69,6 +64,17 @@ class ClippedObjective:
         change = (logps["logp"] - batch.old_logp).expm1()
         statistics |= {"mean_ratio": 1 + change.mean(), "ratio_error": change.abs().max()}
         return sum(terms[1:], terms[0]), statistics
+
+    def _value_loss(self, batch: Minibatch, outputs: Outputs) -> Tensor:
+        if outputs.value_logits.shape[1]:
+            return functional.cross_entropy(outputs.value_logits, batch.targets)
+        return maths.value_loss(
+            values=outputs.values,
+            old_values=batch.old_values,
+            targets=batch.targets,
+            value_clip=self.config.value_clip,
+            value_clip_mode=self.config.value_clip_mode,
+        )
 
 
 def standardized(advantages: Any, config: Config) -> Any:

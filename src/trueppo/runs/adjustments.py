@@ -51,18 +51,21 @@ class Adjustments:
         displaced = displaced_by(values, "change")
         self._take({name: v for name, v in self._set.items() if name not in displaced} | values)
         step = self._trainer.progress.global_step
-        return [
+        changes = [
             {"step": step, "name": name, "from": _plain(before[name]), "to": _plain(value)}
             for name, value in values.items()
             if _plain(before[name]) != _plain(value)
         ]
+        if any(change["name"].startswith(ENV_PREFIX) for change in changes):
+            self._trainer.task_has_changed()
+        return changes
 
     def _take(self, changed: dict[str, Any]) -> None:
         self._set, self.config = changed, self._first.overlaid(("change", of_settings(changed)))
 
-    def _scheduled(self) -> dict[str, float]:
+    def _scheduled(self, ago: int = 0) -> dict[str, float]:
         progress = self._trainer.progress
-        return self._first.scheduled(progress.timeline.share(progress.iterations))
+        return self._first.scheduled(progress.timeline.share(max(0, progress.iterations - ago)))
 
     def _in_force(self) -> Config:
         layers = of_settings(self._scheduled()), of_settings(self._set)
@@ -70,8 +73,10 @@ class Adjustments:
 
     def apply(self) -> dict[str, float]:
         """Before an iteration. Returns the numbers in force, for its row of progress.csv."""
-        values = self._scheduled() | self._set
+        values, before = (self._scheduled(ago) | self._set for ago in (0, 1))
         for name in (name for name in values if name.startswith(ENV_PREFIX)):
+            if name not in self._set and values[name] != before[name]:
+                self._trainer.task_has_changed()
             self._trainer.collector.envs.reach(
                 "set_attr", name.removeprefix(ENV_PREFIX), values[name]
             )

@@ -20,7 +20,9 @@ from trueppo.system.storage import FORMAT_VERSION, State
 
 _OLD_CHECKSUM = " (format 1)"  # Those were of bytecode, and can be compared only with each other.
 _USUAL = {("gamma", 0.99), ("gae_lambda", 0.95)}
-_GAINED = ("center_reward", "observe_player")
+# What presets have gained since, as format 1 had it; and the presets that it picked by a name.
+_GAINED = {"center_reward": False, "observe_player": False, "critic": "state"}
+_PRESETS_BY_NAME = {".mujoco": "mujoco", ".classic_control": "classic", ".box2d.lunar": "classic"}
 _CONTINUOUS = "continuous_gae_lambda"
 # A value without the quotes that TOML asks for, such as `steps = 10M` or `clip = off`.
 _BARE_VALUE = re.compile(r"""(\s*[\w-]+\s*)[=:]\s*([^\s"'\[{#][^"\\#]*?)\s*(#.*)?""")
@@ -118,12 +120,16 @@ def info(stored: dict[str, Any]) -> dict[str, Any]:
     return added | stored | {"format_version": FORMAT_VERSION, "checksums": sums}
 
 
-def as_its_first_trial(config: Config, info: Mapping[str, Any]) -> Config:
-    """More trials beside those of format 1 go without what the presets have gained since."""
-    if "env" in info["checksums"]:
-        return config
-    gained = (name for name in _GAINED if config.sources.get(name) == "preset")
-    return config.overlaid(("preset", dict.fromkeys(gained, False)))
+def is_of_format_1(info: Mapping[str, Any]) -> bool:
+    return "env" not in info["checksums"]
+
+
+def preset_as_it_was(preset: str, entry_point: str | None) -> Config:
+    """For more trials beside those of format 1. With an entry point, no preset was named."""
+    by_name = (
+        v for k, v in _PRESETS_BY_NAME.items() if f"gymnasium.envs{k}" in (entry_point or "")
+    )
+    return Config.from_preset(next(by_name, preset)).overlaid(("preset", _GAINED))
 
 
 def search(state: dict[str, Any]) -> dict[str, Any]:
@@ -168,6 +174,7 @@ def checkpoint(state: State, version: int, path: Path) -> State:
         "as_if_written": {name: table[name] for name in exact},
         "adjustments": {"set": changed, "timeline": adjustments["timeline"]},
         "changes": state.get("changes", []),
+        "replay": [],
         "machine": machine | {"computes": [compute]},
         "logs": {"warned": [], "evaluated_at": None} | logs,
         "trainer": (_game if "policies" in trainer else _alone)(trainer, firsts),
@@ -239,11 +246,15 @@ def _learner(old: State, firsts: State) -> State:
         **{name: old[name] for name in ("shuffler", "returns")},
         "model": _model(old["model"]),
         "statistics": dict(
-            zip(("hold_still", "inherited_inputs", "inherited_rewards"), flags, strict=True)
+            zip(("hold_still", "inherited_inputs", "inherited_rewards"), flags, strict=True),
+            is_taught=False,
         ),
+        "critic": {},
         "optimizer": adam | {"step_scales": step_scales, "own": to_storable(own, "optimizer")},
         "average": old.get("average", {}),
-        "horizon": {"lengths": [], "steps": 1.0} | old.get("horizon", {}) | firsts,
+        "horizon": {"lengths": [], "steps": 1.0, "time_limit": None, "shortened": None}
+        | old.get("horizon", {})
+        | firsts,
         "tries_habits": old.get("tries_habits", False),
         "parts": [old.get("parts", {})],
     }

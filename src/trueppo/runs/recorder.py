@@ -13,6 +13,7 @@ from trueppo.errors import Error
 from trueppo.planning.given import Start
 from trueppo.planning.plan import Plan
 from trueppo.runs import folder
+from trueppo.runs.replay_files import ReplayFiles
 from trueppo.runs.sinks import Sink, passes
 from trueppo.system import machine, storage
 from trueppo.system.storage import State
@@ -40,6 +41,7 @@ class Recorder:
     clocks: Clocks
     info: dict[str, Any]
     recipe: dict[str, Any]
+    replays: list[ReplayFiles]  # one, if the critic has a replay
     latest_is_good: bool = True  # else the next checkpoint must not push out the previous one
 
     def __post_init__(self) -> None:
@@ -58,9 +60,12 @@ class Recorder:
             "changes": self.info["changes"],
             "machine": machine_state(self.trainer),
             "logs": self._sync_sinks(),  # first, so that no log lags behind a checkpoint
+            "replay": [files.save(self.place.checked()) for files in self.replays],
             "trainer": of_trainer,
         }
         folder.write_checkpoint(self.place.checked(), state, self.latest_is_good)
+        for files in self.replays if self.latest_is_good else ():
+            files.prune(self.place.checked())
         self.agent.save(self.place.checked() / folder.AGENT)
         self._saved_at, self._saved_step = time.monotonic(), self.trainer.progress.global_step
         self.latest_is_good = True

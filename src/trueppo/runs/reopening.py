@@ -16,12 +16,16 @@ from trueppo.errors import ConfigError, Error, FileError
 from trueppo.planning.given import Compute, Earlier, Given
 from trueppo.runs import folder, migrate, recipe, recorder
 from trueppo.runs.recipe import Change, Recipe
+from trueppo.runs.replay_files import ReplayFiles
 from trueppo.system import usercode
 from trueppo.system.storage import State
 from trueppo.training.distributed.ranks import Ranks
 from trueppo.training.trainer import Trainer
 
 log = logging.getLogger(__name__)
+
+# After a change of one of these, earlier steps may be of other dynamics or rewards.
+_OF_THE_TASK = ("env", "env_kwargs", "shape_rewards", "sign_rewards")
 
 
 def stored_run(
@@ -109,6 +113,20 @@ class Reopened:
             text = f"{share} start fresh episodes, because {reason}"
             entries.append({"step": step, "name": "episodes", "from": "open", "to": text})
             if not trainer.progress.is_finished and trainer.ranks.leads:
+                log.warning(f"This resume is not exact: {text}.")
+        return entries
+
+    def restore_replays(
+        self, trainer: Trainer, replays: list[ReplayFiles], changes: list[Change]
+    ) -> list[Change]:
+        """Returns a change if past steps are lost. The run goes on with those that are left."""
+        if any(change["name"] in _OF_THE_TASK for change in changes):
+            trainer.task_has_changed()
+        entries, step = [], trainer.progress.global_step
+        for files, spans in zip(replays, self.state["replay"], strict=True):
+            if (problem := files.load(self.path, spans)) and not trainer.progress.is_finished:
+                text = f"the replay has lost its older steps, because {problem}"
+                entries.append({"step": step, "name": "replay", "from": "whole", "to": text})
                 log.warning(f"This resume is not exact: {text}.")
         return entries
 

@@ -29,6 +29,7 @@ from trueppo.runs.adjustments import Adjustments
 from trueppo.runs.reading import history
 from trueppo.runs.recorder import Clocks, Recorder, new_info
 from trueppo.runs.reopening import Reopened
+from trueppo.runs.replay_files import ReplayFiles
 from trueppo.runs.signals import StopRequest
 from trueppo.runs.sinks import Sink
 from trueppo.runs.sinks.averaging import AveragingCheck
@@ -136,6 +137,7 @@ class Run:
         self._build()
         restarts = stored.restore(self._trainer, made_of)
         self._adjustments.load_state_dict(state["adjustments"], stored.edited(config))
+        restarts += stored.restore_replays(self._trainer, self._replays, changes)
 
         self._was_done = info.get("status") == "done" and self._trainer.progress.is_finished
         info["changes"] = [*state["changes"], *changes, *restarts]
@@ -175,8 +177,11 @@ class Run:
             plan, self._specimen, self._ranks, self._opponents
         )
         self._resources.callback(self._close_envs)
-        self._adjustments = Adjustments(self._trainer, plan)
-        self.envs = EnvHandle(self._trainer.collector.envs, lambda: self.status == "running")
+        self._adjustments = Adjustments(trainer := self._trainer, plan)
+        self._replays = [ReplayFiles(one.replay) for one in trainer.learners if one.replay]
+        self.envs = EnvHandle(
+            trainer.collector.envs, lambda: self.status == "running", trainer.task_has_changed
+        )
         if not plan.env.may_open_twice(plan.config) and plan.env.kind != "batched":
             self.agent._set_aside = self._trainer.envs_set_aside
         if self._ranks.leads:
@@ -237,6 +242,7 @@ class Run:
                 self._clocks,
                 info,
                 made_of,
+                self._replays,
             )
 
     def _is_zero_sum(self) -> bool:

@@ -21,11 +21,14 @@ from trueppo.networks.arrays import beside, on_host
 from trueppo.networks.model import Model
 from trueppo.networks.normalizers import Inputs
 from trueppo.planning.given import Compute
+from trueppo.ppo.action_critic import ActionCritic
 from trueppo.ppo.algorithm import Algorithm
-from trueppo.ppo.critics import StateCritic
+from trueppo.ppo.critic import Critic
 from trueppo.ppo.objective import ClippedObjective, Objective
 from trueppo.ppo.parts import Parts
+from trueppo.ppo.replay import Replay
 from trueppo.ppo.rollout import Rollout, Update
+from trueppo.ppo.state_critic import StateCritic
 from trueppo.system.storage import State
 from trueppo.system.streams import Streams
 from trueppo.training.course import steering
@@ -40,6 +43,8 @@ log = logging.getLogger(__name__)
 
 
 class Learner:
+    replay: Replay | None  # of an action critic
+
     def __init__(
         self,
         layouts: Layouts,
@@ -77,18 +82,27 @@ class Learner:
 
         self.average, self.horizon = WeightAverage(), Horizon(model.actions.continuous > 0)
         self.habits = Habits(seed, is_searching=config.habit_std > 0 and config.imitate is None)
+        self.everyones = np.asarray if ranks.size == 1 else ranks.side_by_side
         self.algorithm = Algorithm(
             config,
             self.horizon.discount(config),
             parts,
-            model.reward_normalizer,
-            np.zeros(rows),
-            StateCritic(self.engine.values, parts, model.network.value),
+            self._critic(config, rows),
             self._objective(config),
             np.random.default_rng(streams.minibatches),
+            self.engine.values,
             functools.partial(self.engine.update, optimizer=self.optimizer),
-            np.asarray if ranks.size == 1 else ranks.side_by_side,
         )
+
+    def _critic(self, config: Config, rows: int) -> Critic:
+        model, self.replay = self.model, None
+        if config.critic == "action":
+            critic = ActionCritic(model, self.engine.judge, config, rows)
+            self.replay = critic.replay
+            return critic
+        everyones = self.everyones if self._ranks.size > 1 else None
+        stages = self.engine.values, self.parts, model.network.value, model.reward_normalizer
+        return StateCritic(*stages, np.zeros(rows), everyones)
 
     def count_in_batches(self, like: Any) -> None:
         """For samples that lie on a device, as `like` does, or in several processes."""
@@ -97,7 +111,8 @@ class Learner:
         model.reward_normalizer.count_returns = functools.partial(
             batch_statistics.count_returns, merge
         )
-        self.algorithm.returns = beside(like, self.algorithm.returns)
+        critic = self.algorithm.critic
+        critic.returns = beside(like, critic.returns)
 
     def retune(self, config: Config) -> None:
         """Take the settings that may change while a run trains."""
@@ -109,8 +124,10 @@ class Learner:
 
     def _objective(self, config: Config) -> Objective:
         """PPO's loss, inside whatever steers it or shares it."""
-        is_shared = self._ranks.size > 1  # and then its processes standardise advantages together
-        inner = config.replace(normalize_advantages="off") if is_shared else config
+        # Processes standardise their advantages together, and an action critic does its own.
+        is_shared = self._ranks.size > 1
+        is_standardized = is_shared or config.critic == "action"
+        inner = config.replace(normalize_advantages="off") if is_standardized else config
         objective: Objective = ClippedObjective(inner, self.parts)
         goal = config.kl_goal if config.kl_steering == "each_minibatch" else None
         if goal is not None:
@@ -141,13 +158,19 @@ class Learner:
         """
         algorithm, config, model = self.algorithm, self.algorithm.config, self.model
         self._check_weights(iteration.global_step)
+        self.optimizer.decay(updates)
         model.learn_inputs(self.inputs, rollout.obs, rollout.raw_vectors, rollout.valid)
         if config.reward_window < 1:
-            steps = int(algorithm.everyones(rollout.valid).sum())
+            steps = int(self.everyones(rollout.valid).sum())
             model.reward_normalizer.forget((1 - config.reward_window) * steps)
         self._share_buffers()
         is_asked_for = config.sources.get("center_reward") == "option" and config.center_reward
-        is_asked_for = is_asked_for and config.normalize_reward and config.gamma != 1
+        is_asked_for = (
+            is_asked_for
+            and not model.judges_actions
+            and config.normalize_reward
+            and config.gamma != 1
+        )
         if is_asked_for and not (iteration.index or model.reward_normalizer.of_steps.any()):
             log.warning("center_reward has no effect here: the first rollout has terminations.")
 
@@ -156,7 +179,7 @@ class Learner:
         self.horizon.follow(endings_of(iteration), config, iteration.index)
         algorithm.discount = self.horizon.discount(config)
         if self.habits.is_searching:
-            rewarded = algorithm.everyones((on_host(rollout.rewards) != 0) & rollout.valid)
+            rewarded = self.everyones((on_host(rollout.rewards) != 0) & rollout.valid)
             rewarded &= not model.reward_normalizer.is_searching
             self.habits.follow(rewarded, model.network.policy.linear.bias, config, iteration.index)
 
@@ -178,9 +201,10 @@ class Learner:
         parts = {setting: part.state_dict() for setting, part in self.parts.given().items()}
         return {
             "shuffler": algorithm.shuffler.bit_generator.state,
-            "returns": np.concatenate(self._ranks.gather(on_host(algorithm.returns))),
+            "returns": np.concatenate(self._ranks.gather(on_host(algorithm.critic.returns))),
             "model": model.state_dict(),
             "statistics": {
+                "is_taught": model.is_taught,
                 "hold_still": model.obs_normalizer.holds_still,
                 "inherited_inputs": model.is_inherited,
                 "inherited_rewards": model.reward_normalizer.is_inherited,
@@ -188,6 +212,7 @@ class Learner:
             "optimizer": self.optimizer.state_dict(),
             "average": self.average.state_dict(),
             "horizon": self.horizon.state_dict(),
+            "critic": algorithm.critic.state_dict(),
             "tries_habits": self.habits.is_searching,
             "parts": self._ranks.gather(parts),
         }
@@ -196,12 +221,14 @@ class Learner:
         model, algorithm, statistics = self.model, self.algorithm, state["statistics"]
         algorithm.shuffler.bit_generator.state = state["shuffler"]
         returns = state["returns"][self._ranks.share_of(len(state["returns"]))]
-        algorithm.returns[...] = beside(algorithm.returns, returns)
+        algorithm.critic.returns[...] = beside(algorithm.critic.returns, returns)
         model.load_state_dict(state["model"])
         model.obs_normalizer.holds_still = statistics["hold_still"]
         model.is_inherited = statistics["inherited_inputs"]
         model.reward_normalizer.is_inherited = statistics["inherited_rewards"]
+        model.is_taught = statistics["is_taught"]
 
+        algorithm.critic.load_state_dict(state["critic"])
         self.optimizer.load_state_dict(state["optimizer"])
         self.average = WeightAverage(**state["average"])
         self.horizon.load_state_dict(state["horizon"])

@@ -30,6 +30,7 @@ def row_with(row: Mapping[str, float], own: Mapping[str, float], source: str) ->
 
 def of_learning(learner: Learner, rollout: Rollout, updates: list[Update]) -> dict[str, float]:
     row = of_updates(updates, learner) | of_rollout(rollout, learner)
+    row |= learner.algorithm.critic.measures
     if "extra_loss" in row:
         return row_with(row, of_extra_losses(updates[0].statistics), "extra_loss")
     return row

@@ -45,6 +45,10 @@ class Trainer:
             collector.forget(range(collector.envs.num_envs))
         return iteration
 
+    def task_has_changed(self) -> None:
+        for learner in self.learners:
+            learner.algorithm.critic.task_has_changed()
+
     @contextlib.contextmanager
     def envs_set_aside(self) -> Iterator[None]:
         """Close the environments, and afterwards return to their episodes as a resume does."""

@@ -16,14 +16,15 @@ from trueppo.networks.heads import first_log_std
 from trueppo.networks.model import Model, activation_for
 from trueppo.planning.given import Start
 from trueppo.system import identity, usercode
+from trueppo.system.storage import State
 from trueppo.training.games.roles import recast
 from trueppo.training.learner import Learner
 
 # These show in the layouts or in the weights' shapes, wherever they make any difference.
 _JUDGED_BY_EFFECT = {"image_layout", "ignore_keys", "critic_only_keys", "scale_actions"}
 _JUDGED_BY_EFFECT |= {"full_action_space", "memory_size", "subtract_background", "count_scale"}
-_JUDGED_BY_EFFECT |= {"central_critic", "policies", "observe_player"}
-_SAME_TASK = ("env_kwargs", "gamma", "sign_rewards", "shape_rewards", "frame_skip")
+_JUDGED_BY_EFFECT |= {"central_critic", "policies", "observe_player", "action_repeat"}
+_SAME_TASK = ("env_kwargs", "gamma", "sign_rewards", "shape_rewards", "frame_skip", "action_repeat")
 
 
 def start_from(
@@ -31,6 +32,7 @@ def start_from(
 ) -> None:
     """`roles` has, for each of the learner's players, its place among those of the start."""
     model, learner.habits.is_searching = learner.model, False
+    model.is_taught = True
     ours, theirs = model.layouts, stored_layouts(start.state)
     if theirs.observations.roles:
         state = recast(start.state, theirs, ours, roles)
@@ -44,7 +46,7 @@ def start_from(
             f"The agent in {start.name} does not fit this network: its {name} is {old}, and here "
             f"it is {new}. Its weights would mean something else. Match them, or drop init_from."
         )
-    load_weights(model, start.state, start.name)
+    load_weights(model, _for_this_critic(start, model, config), start.name)
     model.obs_normalizer.convert_from(start.config.unit_free)
     if not with_scales:
         _keep_actions_in_their_units(model, theirs.actions)
@@ -62,6 +64,16 @@ def start_from(
     is_proof &= identity.is_plain(config.env_kwargs) and config.shape_rewards is None
     if not (is_same_env and is_proof and all(then[name] == now[name] for name in _SAME_TASK)):
         model.inherit(is_same_env)
+
+
+def _for_this_critic(start: Start, model: Model, config: Config) -> State:
+    """A critic of the other kind cannot be used. The policy comes alone, and a new one learns."""
+    if start.config.critic == config.critic:
+        return start.state
+    fresh, of_policy = model.state_dict(), ("actor.", "policy.")
+    network = {k: v for k, v in fresh["network"].items() if not k.startswith(of_policy)}
+    network |= {k: v for k, v in start.state["network"].items() if k.startswith(of_policy)}
+    return fresh | {"network": network, "obs_normalizer": start.state["obs_normalizer"]}
 
 
 def _settings(config: Config, model: Model) -> dict[str, object]:

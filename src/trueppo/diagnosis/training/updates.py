@@ -14,6 +14,7 @@ from trueppo.diagnosis.findings import Finding, report
 from trueppo.runs.reading.history import History
 
 _USUAL_RATE, _USUAL_CLIP, _USUAL_EPOCHS, _USUAL_GRAD_NORM = 3e-4, 0.2, 10, 0.5
+_HEALTHY_BIAS, _SETTLED_STEPS = 0.5, 20_000
 
 
 def findings(history: History, config: Config, stuck: bool) -> Iterator[Finding]:
@@ -22,6 +23,7 @@ def findings(history: History, config: Config, stuck: bool) -> Iterator[Finding]
         yield from rule(history, config)
     yield from _entropy(history, config, stuck)
     yield from _critic(history, config, stuck)
+    yield from _overestimates(history, config)
 
 
 def _round(value: float) -> float:
@@ -74,7 +76,7 @@ def _too_small(history: History, config: Config) -> Iterator[Finding]:
         cure["adam_epsilon"] = 1e-5
     if (config.target_kl or math.inf) < 1e-3:
         cure["target_kl"] = None
-    if config.normalize_advantages == "off":
+    if config.normalize_advantages == "off" and config.critic == "state":
         cure["normalize_advantages"] = "minibatch"
     if not cure or config.learning_rate < _USUAL_RATE / 10:
         cure["learning_rate"] = _round(max(3 * config.learning_rate, _USUAL_RATE))
@@ -119,7 +121,9 @@ def _bounds(history: History, config: Config) -> Iterator[Finding]:
         if _first_log_std(config) > 0:
             cure["log_std_init"] = 0.0
         share = first if first > 0.8 else late
-        yield report("actions-at-bounds", cure or {"distribution": "beta"}, actions_at_bounds=share)
+        cure = cure or ({"distribution": "beta"} if config.critic == "state" else {})
+        if cure:  # an action critic holds its means at the bounds only where that pays
+            yield report("actions-at-bounds", cure, actions_at_bounds=share)
     elif used < 0.1 and cure and history.from_scratch and _first_log_std(config) > -2:
         yield report("actions-too-small", cure, action_range_used=used)
 
@@ -140,7 +144,7 @@ def _entropy(history: History, config: Config, stuck: bool) -> Iterator[Finding]
     early, late = (history.median("entropy", *span) for span in ((0.1, 0.3), (0.5, 1)))
     coef = config.entropy_coef
     if std < 0.05 and history.from_scratch:
-        is_narrow = _first_log_std(config) < -2
+        is_narrow = _first_log_std(config) < -2 or config.critic == "action"  # which schedules it
         cure = {"log_std_init": 0.0} if is_narrow else {"entropy_coef": max(0.01, 3 * coef)}
         yield report("entropy-gone.std", cure, action_std=std)
     elif stuck and math.isnan(std) and first > 0 and 0 <= early < 0.1 * first:
@@ -149,9 +153,29 @@ def _entropy(history: History, config: Config, stuck: bool) -> Iterator[Finding]
         yield report("entropy-gone", cure, first_entropy=first, entropy=early)
     # As in rock, paper, scissors; or only for now, under a bonus that falls to 0.
     is_mixed_on_purpose = history.is_zero_sum or config.entropy_schedule == "linear"
-    if coef >= 0.05 and first > 0 and late > 0.85 * first and not is_mixed_on_purpose:
+    if (
+        coef >= 0.05
+        and config.critic == "state"
+        and first > 0
+        and late > 0.85 * first
+        and not is_mixed_on_purpose
+    ):
         cure = {"entropy_coef": 0.005}
         yield report("entropy-bonus-dominates", cure, first_entropy=first, entropy=late, coef=coef)
+
+
+def _overestimates(history: History, config: Config) -> Iterator[Finding]:
+    """Only an action critic logs its bias. At first, values are as they began, and not learnt."""
+    biases = history.column("value_bias")
+    late = biases[len(biases) // 2 :]
+    if history.steps < _SETTLED_STEPS or len(late) < 10 or not late.mean() > _HEALTHY_BIAS:
+        return
+    cure: dict[str, Any] = {"critic": "state"}
+    if (config.value_learning_rate or 0) < _USUAL_RATE:
+        cure = {"value_learning_rate": 2e-3}
+    elif config.replay_steps < history.steps / 10:
+        cure = {"replay_steps": config.steps}
+    yield report("critic-overestimates", cure, value_bias=float(late.mean()))
 
 
 def _critic(history: History, config: Config, stuck: bool) -> Iterator[Finding]:

@@ -12,14 +12,16 @@ from numpy.lib.stride_tricks import sliding_window_view
 from torch import nn
 
 from trueppo.config import Config
-from trueppo.engines.compiled import functions, muon, parallel, policy, update
+from trueppo.engines.compiled import action_values, functions, muon, parallel, policy, update
 from trueppo.engines.compiled.setup import BLOCK, TALLIES, Dense, Shape, Workspace
 from trueppo.engines.optimizer import Optimizer
 from trueppo.engines.protocol import Decision
 from trueppo.envs.spaces.actions import CONTINUOUS, DISCRETE
 from trueppo.envs.spaces.observations import MASK, VECTOR, Arrays
+from trueppo.networks.action_values import BINS, ActionValueHead
 from trueppo.networks.model import Model
 from trueppo.networks.scopes import torch_threads
+from trueppo.ppo.critic import Judgement
 from trueppo.ppo.objective import Objective
 from trueppo.ppo.rollout import STATISTICS, Epoch, Rollout, Statistics
 from trueppo.system.lanes import address, aligned
@@ -42,6 +44,9 @@ class CompiledEngine:
         self._given: tuple[object, ...] = (None, None, None)  # what the setup was last told of
         self._samples: Arrays = {}
         self._muon = muon.Table([])
+        self._judges_actions = model.judges_actions
+        if isinstance(head := model.network.value, ActionValueHead):
+            self._workspace.set(atoms=head.atoms.data_ptr(), bounds=head.bounds.data_ptr())
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
@@ -58,19 +63,42 @@ class CompiledEngine:
         return self.actor.act(obs, memory, noise)
 
     def values(self, obs: Arrays, memory: np.ndarray) -> np.ndarray:
+        if self._judges_actions:
+            vectors = obs[VECTOR].reshape(-1, self.shape.width)
+            noise = np.zeros((len(vectors), self.shape.numbers), np.float32)
+            return self.judge(vectors, noise, False).values.reshape(memory.shape[:-1])
         values = np.empty(memory.shape[:-1], np.float32)
         vectors = np.ascontiguousarray(obs[VECTOR], np.float32).reshape(
             values.size, self.shape.width
         )
-        jobs = min(values.size // (2 * BLOCK) + 1, parallel.MOST_JOBS)
+        self._share_out(policy.infer(), values.size, obs=address(vectors), values=address(values))
+        return values
+
+    def judge(self, vectors: np.ndarray, noise: np.ndarray, slopes: bool) -> Judgement:
+        vectors, noise = (np.ascontiguousarray(a, np.float32) for a in (vectors, noise))
+        values = np.empty(len(vectors), np.float32)
+        means, by_action = np.empty((2, len(vectors) * slopes, self.shape.numbers), np.float32)
+        chances = np.empty((0 if slopes else len(vectors), BINS), np.float32)
+        arrays = {
+            "obs": vectors,
+            "noise": noise,
+            "values": values,
+            "means": means,
+            "chances": chances,
+        }
+        addresses = {name: address(array) for name, array in arrays.items()}
+        addresses["slopes"] = address(by_action) if slopes else 0
+        self._share_out(action_values.judge(), len(values), **addresses)
+        return Judgement(values, chances, means, by_action)
+
+    def _share_out(self, function: int, samples: int, **addresses: int) -> None:
+        jobs = min(samples // (2 * BLOCK) + 1, parallel.MOST_JOBS)
         with self._lock:
             self._given = (None, None, None)
-            self._workspace.set(obs=address(vectors), values=address(values), order=0)
-            self._workspace.set(size=values.size, chunks=jobs)
+            self._workspace.set(**addresses, order=0, size=samples, chunks=jobs)
             if jobs > 1:
                 self._helpers.wake()
-            parallel.lead(self._helpers.address, policy.infer(), jobs)
-        return values
+            parallel.lead(self._helpers.address, function, jobs)
 
     def update(
         self, rollout: Rollout, epoch: Epoch, objective: Objective, optimizer: Optimizer
@@ -106,7 +134,9 @@ class CompiledEngine:
     def _describe(
         self, rollout: Rollout, epoch: Epoch, config: Config, optimizer: Optimizer
     ) -> None:
-        jobs = 2 * update.chunks_of(int(np.diff(epoch.bounds).max()), len(self.flat))
+        jobs = 2 * update.chunks_of(
+            int(np.diff(epoch.bounds).max()), len(self.flat), self.shape.chunk
+        )
         if len(self._tallies) != jobs:
             self._partials = aligned((jobs, len(self.flat) + update.SPARE))
             self._tallies = aligned((jobs, TALLIES))
@@ -144,9 +174,11 @@ class CompiledEngine:
             muon_learning_rate=rate * optimizer.config.muon_ratio,
             matrices=address(self._muon.entries),
             matrix_count=len(optimizer.matrices),
+            muon_rounds=optimizer.muon_rounds,
             stretches=address(self._stretches),
             stretch_count=len(optimizer.stretches),
             clip=epoch.clip,
+            draws=epoch.draws,
             kl_limit=epoch.kl_limit,
             dual_clip=config.dual_clip or math.inf,
             value_clip=config.value_clip or math.inf,
@@ -163,8 +195,14 @@ class CompiledEngine:
 def useful_threads(model: Model, minibatch: int) -> int:
     """One for each job of a minibatch, unless a job takes little longer than handing it out."""
     parameters = len(model.network.flat)
-    jobs = len(model.network.towers()) * update.chunks_of(minibatch, parameters)
+    towers = 1 if model.judges_actions else len(model.network.towers())
+    jobs = towers * update.chunks_of(minibatch, parameters, _chunk(model))
     return max(1, min(jobs, minibatch * parameters // _WORTH_A_THREAD))
+
+
+def _chunk(model: Model) -> int:
+    """The fewest samples of a job. An action critic learns in turn with the policy, in halves."""
+    return BLOCK if model.judges_actions else 2 * BLOCK
 
 
 def _shape(model: Model, num_envs: int) -> Shape:
@@ -192,6 +230,7 @@ def _shape(model: Model, num_envs: int) -> Shape:
         critic_start=0 if network.critic is None else policy_stop,
         width=model.observations.width,
         is_single=num_envs == 1,
+        chunk=_chunk(model),
     )
 
 

@@ -33,6 +33,28 @@ from trueppo.system.lanes import (
 
 
 @routine
+def _clipped(
+    setup: Setup, panel: Pointer, draw: int, logp: Lanes, weight: Lanes
+) -> tuple[Lanes, Lanes]:
+    """Adds to the statistics. Returns the loss's derivative by logp, and the ratio's gap from 1."""
+    log_ratio = logp - mlp.column(panel, floats(setup.logp) + draw, setup.draws)
+    advantage = mlp.column(panel, floats(setup.advantages) + draw, setup.draws)
+    advantage, ratio = (advantage - setup.advantage_mean) * setup.advantage_scale, exp(log_ratio)
+
+    unclipped, bounded = ratio * advantage, minimum(maximum(ratio, 1 - setup.clip), 1 + setup.clip)
+    objective = minimum(unclipped, bounded * advantage)
+    objective = where(advantage < 0, maximum(objective, setup.dual_clip * advantage), objective)
+
+    terms = panel + setup.terms
+    kl = -log_ratio if setup.kl_estimator == 1 else 0.5 * log_ratio * log_ratio
+    terms[KL] += weight * (ratio - 1 - log_ratio if setup.kl_estimator == 3 else kl)
+    terms[POLICY_LOSS] -= objective * weight
+    terms[CLIPPED] += (abs(ratio - 1) > setup.clip) * weight
+    terms[RATIO] += ratio * weight
+    return where(objective == unclipped, -unclipped * weight, 0), abs(ratio - 1)
+
+
+@routine
 def of_policy(setup: Setup, panel: Pointer, weight: Lanes) -> Lanes:
     """Returns how far each ratio is from 1. Terms of the log std's gradient follow the others."""
     head = layer_at(setup.layers + (setup.policy_stop - 1) * LAYER_BYTES)
@@ -40,16 +62,10 @@ def of_policy(setup: Setup, panel: Pointer, weight: Lanes) -> Lanes:
     edges, taken, chances = integers(setup.edges), panel + setup.taken, panel + setup.allowed
     mlp.gather(panel, taken, integers(setup.discrete), setup.choices)
     mlp.gather(panel, taken + setup.choices, floats(setup.continuous), setup.numbers)
-    mlp.gather(panel, terms + KL, floats(setup.logp), 1)
-    mlp.gather(panel, terms + RATIO, floats(setup.advantages), 1)
     policy.log_softmax(setup, panel, outputs)
-    log_ratio = policy.log_probability(setup, taken, outputs) - terms[KL]
-    advantage, ratio = (terms[RATIO] - setup.advantage_mean) * setup.advantage_scale, exp(log_ratio)
-
-    unclipped, bounded = ratio * advantage, minimum(maximum(ratio, 1 - setup.clip), 1 + setup.clip)
-    objective = minimum(unclipped, bounded * advantage)
-    objective = where(advantage < 0, maximum(objective, setup.dual_clip * advantage), objective)
-    by_logp = where(objective == unclipped, -unclipped * weight, 0)
+    by_logp, error = _clipped(
+        setup, panel, 0, policy.log_probability(setup, taken, outputs), weight
+    )
 
     entropy, bonus = 0.0, weight * setup.entropy_coef
     for choice in range(setup.choices):
@@ -67,11 +83,39 @@ def of_policy(setup: Setup, panel: Pointer, weight: Lanes) -> Lanes:
         terms[GRAD_NORM + i] = by_logp * fma(z, z, -1) - bonus
         entropy += log_std + 0.5 + policy.HALF_LOG_TAU
 
-    kl = -log_ratio if setup.kl_estimator == 1 else 0.5 * log_ratio * log_ratio
-    terms[KL] = weight * (ratio - 1 - log_ratio if setup.kl_estimator == 3 else kl)
-    terms[POLICY_LOSS], terms[ENTROPY] = -objective * weight, entropy * weight
-    terms[CLIPPED], terms[RATIO] = (abs(ratio - 1) > setup.clip) * weight, ratio * weight
-    return abs(ratio - 1)
+    terms[ENTROPY] = entropy * weight
+    return error
+
+
+@routine
+def of_draws(setup: Setup, panel: Pointer, weight: Lanes) -> Lanes:
+    """As `of_policy`, where each observation has several actions, all of them numbers."""
+    head = layer_at(setup.layers + (setup.policy_stop - 1) * LAYER_BYTES)
+    means, errors, terms = panel + head.y, panel + head.errors, panel + setup.terms
+    scores, precisions, log_std = (
+        panel + setup.taken,
+        panel + setup.below,
+        floats(setup.flat) + setup.log_std,
+    )
+    numbers, of_log_std, peak, worst = setup.numbers, terms + GRAD_NORM, 0.0, 0.0
+    for i in range(numbers):
+        errors[i], of_log_std[i] = 0, -weight * setup.entropy_coef
+        precisions[i] = math.exp(-log_std[i])
+        peak -= log_std[i] + policy.HALF_LOG_TAU
+    terms[ENTROPY] = weight * (0.5 * numbers - peak)
+
+    for draw in range(setup.draws):
+        actions, logp = floats(setup.continuous) + draw * numbers, peak
+        for i in range(numbers):
+            action = mlp.column(panel, actions + i, setup.draws * numbers)
+            scores[i] = z = (action - means[i]) * precisions[i]
+            logp -= 0.5 * z * z
+        by_logp, error = _clipped(setup, panel, draw, logp, weight / setup.draws)
+        worst = maximum(error, worst)
+        for i in range(numbers):
+            errors[i] = fma(by_logp * scores[i], precisions[i], errors[i])
+            of_log_std[i] = fma(by_logp, fma(scores[i], scores[i], -1), of_log_std[i])
+    return worst
 
 
 @routine

@@ -5,6 +5,7 @@ from trueppo.engines.compiled.setup import LAYER_BYTES, OBSERVATION, TILE, Setup
 from trueppo.system.jit import routine
 from trueppo.system.lanes import (
     LANES,
+    Lanes,
     Pointer,
     add_totals,
     as_integers,
@@ -19,18 +20,23 @@ _NORM_EPSILON = 1e-5  # as in torch.nn.LayerNorm
 
 
 @routine
-def gather(panel: Pointer, rows: Pointer, table: Pointer, width: int) -> None:
-    """Fill rows with the columns of a table, at the panel's samples."""
-    numbers = as_integers(panel)
-    for i in range(width):
-        row = 0.0
-        for k in range(LANES):
-            row = with_lane(row, k, table[numbers[k] * width + i])
-        rows[i] = row
+def column(panel: Pointer, table: Pointer, width: int) -> Lanes:
+    """The first column of a table, at the panel's samples."""
+    numbers, row = as_integers(panel), 0.0
+    for k in range(LANES):
+        row = with_lane(row, k, table[numbers[k] * width])
+    return row
 
 
 @routine
-def _add_product(
+def gather(panel: Pointer, rows: Pointer, table: Pointer, width: int) -> None:
+    """Fill rows with the columns of a table, at the panel's samples."""
+    for i in range(width):
+        rows[i] = column(panel, table + i, width)
+
+
+@routine
+def add_product(
     out: Pointer, weights: Pointer, rows: int, down: int, x: Pointer, inner: int, across: int
 ) -> None:
     """out += weights @ x, for weights with these strides. Eight sums stay in registers."""
@@ -49,18 +55,26 @@ def _add_product(
 
 @routine
 def forward(setup: Setup, panel: Pointer, first: int, start: int, stop: int) -> None:
-    """Through the layers from `start` to `stop`. Each leaves its slopes in its rows of errors."""
+    """Take the observations from sample `first` on, through the layers from `start` to `stop`."""
     samples, order, last = as_integers(panel), integers(setup.order), setup.size - 1
     for k in range(LANES):  # the last sample pads the panel
         samples[k] = order[min(first + k, last)] if setup.order else min(first + k, last)
     gather(panel, panel + OBSERVATION, floats(setup.obs), setup.width)
+    if start and setup.atoms:
+        gather(panel, panel + (OBSERVATION + setup.width), floats(setup.continuous), setup.numbers)
+    through(setup, panel, start, stop)
+
+
+@routine
+def through(setup: Setup, panel: Pointer, start: int, stop: int) -> None:
+    """Each layer leaves its slopes in its rows of errors."""
     for index in range(start, stop):
         layer = layer_at(setup.layers + index * LAYER_BYTES)
         inputs, units, y = layer.inputs, layer.outputs, panel + layer.y
         weights = floats(setup.flat) + layer.weights
         for unit in range(units + -units % TILE):
             y[unit] = weights[inputs * units + min(unit, units - 1)]
-        _add_product(y, weights, units, inputs, panel + layer.x, inputs, 1)
+        add_product(y, weights, units, inputs, panel + layer.x, inputs, 1)
         if layer.gain >= 0:
             gain, normed = floats(setup.flat) + layer.gain, panel + layer.normed
             mean, squares = 0.0, 0.0
@@ -102,9 +116,7 @@ def backward(setup: Setup, panel: Pointer, below: Pointer, start: int, stop: int
         if layer.source >= 0:
             for i in range(0 if layer.source == heard_by else inputs + -inputs % TILE):
                 below[i] = 0
-            _add_product(
-                below, floats(setup.flat) + layer.weights, inputs, 1, errors, units, inputs
-            )
+            add_product(below, floats(setup.flat) + layer.weights, inputs, 1, errors, units, inputs)
             heard_by = layer.source
 
 

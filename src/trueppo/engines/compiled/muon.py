@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from trueppo.engines.compiled.setup import setup_at
-from trueppo.engines.muon import MOMENTUM, NEWTON_SCHULZ, ROUNDS, SMALLEST_NORM
+from trueppo.engines.muon import MOMENTUM, NEWTON_SCHULZ, SMALLEST_NORM
 from trueppo.system.jit import job, routine
 from trueppo.system.lanes import (
     LANES,
@@ -73,7 +73,7 @@ def _product(
 
 
 @routine
-def _orthogonalize(entry: Pointer) -> int:
+def _orthogonalize(entry: Pointer, rounds: int) -> int:
     """Of the matrix at the start of its buffer. Returns the address of the result."""
     height, width, stride, x = entry[3], entry[4], entry[5], entry[6]
     row_bytes = stride * LANES * 4
@@ -85,7 +85,7 @@ def _orthogonalize(entry: Pointer) -> int:
     norm = max(math.sqrt(total(squares)), SMALLEST_NORM)
     for i in range(height * stride):
         rows_at(x)[i] /= norm
-    for _ in range(ROUNDS):
+    for _ in range(rounds):
         _product(gram, x, x, (width, height, width, stride), True)
         _product(factor, gram, gram, (width, width, width, stride), True)
         for i in range(width * stride):
@@ -115,7 +115,7 @@ def step(setup_address: int, block: int, number: int) -> None:
             g = gradient[i] * scale
             momentum[i] += np.float32(1 - MOMENTUM) * (g - momentum[i])
             buffer[row * down + column * across] = g + np.float32(MOMENTUM) * (momentum[i] - g)
-    direction = floats(_orthogonalize(entry))
+    direction = floats(_orthogonalize(entry, setup.muon_rounds))
     rate = setup.muon_learning_rate * (1.0 if is_critic else setup.step_scale)
     size = np.float32(rate * math.sqrt(max(1, rows / columns)))
     for row in range(rows):

@@ -48,10 +48,12 @@ SETUP = _record(
     "height taken allowed below terms "
     # The addresses of the samples, and the ones at hand. With no `order` they are the first ones.
     "obs masks noise discrete continuous logp values advantages targets order size "
+    # A critic of actions has `atoms`. Each observation has `draws` actions in the policy's loss.
+    "atoms bounds draws chances means slopes "
     # A job is a chunk of them in a tower. `split` divides the towers' parameters.
-    "chunks first_tower towers split parameters partials tallies gradient moments step "
+    "chunk chunks first_tower towers split parameters partials tallies gradient moments step "
     # Muon's table of matrices, and the table of the stretches that are left to Adam.
-    "matrices matrix_count stretches stretch_count",
+    "matrices matrix_count muon_rounds stretches stretch_count",
     "clip dual_clip value_clip value_takes_max value_coef entropy_coef kl_estimator "
     "normalizes_advantages advantage_epsilon unbiased advantage_mean advantage_scale "
     "kl_limit max_grad_norm takes_steps learning_rate adam_epsilon is_tensorflow "
@@ -77,6 +79,7 @@ class Shape:
     numbers: int
     width: int
     is_single: bool  # its run has one environment
+    chunk: int = BLOCK  # the fewest samples in a job of the update
 
 
 class Workspace:
@@ -84,7 +87,7 @@ class Workspace:
 
     def __init__(self, shape: Shape, flat: np.ndarray, threads: int) -> None:
         self._height, options = OBSERVATION, shape.edges[-1]
-        self._rows(shape.width)
+        self._rows(shape.width + shape.numbers)
         layers: list[tuple[int, ...]] = []
         for dense in shape.layers:
             x = layers[dense.source][-3] if dense.source >= 0 else OBSERVATION
@@ -104,6 +107,8 @@ class Workspace:
             choices=choices,
             numbers=shape.numbers,
             width=shape.width,
+            draws=1,
+            chunk=shape.chunk,
             taken=self._rows(choices + shape.numbers),
             allowed=self._rows(options),
             below=self._rows(max(dense.outputs for dense in shape.layers)),

@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from trueppo.engines.compiled import losses, mlp, parallel
+from trueppo.engines.compiled import action_values, losses, mlp, parallel
 from trueppo.engines.compiled.setup import (
     BLOCK,
     GRAD_NORM,
@@ -36,12 +36,11 @@ from trueppo.system.lanes import (
 )
 
 SPARE = 16  # floats after each job's gradient, which `add_totals` may touch
-_CHUNK = 2 * BLOCK  # samples, at least
 _MOST_PARTIALS = 1 << 24  # floats in all of a tower's chunks
 
 
-def chunks_of(size: int, parameters: int) -> int:
-    return max(1, min(size // _CHUNK, parallel.MOST_JOBS // 2, _MOST_PARTIALS // parameters))
+def chunks_of(size: int, parameters: int, chunk: int) -> int:
+    return max(1, min(size // chunk, parallel.MOST_JOBS // 2, _MOST_PARTIALS // parameters))
 
 
 @routine
@@ -75,9 +74,13 @@ def differentiate(setup_address: int, block_address: int, number: int) -> None:
             for row in range(GRAD_NORM):
                 panel[setup.terms + row] = 0
             mlp.forward(setup, panel, first, start, stop)
-            if not is_critic:
+            if not is_critic and setup.atoms:
+                worst = maximum(losses.of_draws(setup, panel, weight), worst)
+            elif not is_critic:
                 worst = maximum(losses.of_policy(setup, panel, weight), worst)
-            if has_value:
+            if has_value and setup.atoms:
+                action_values.cross_entropy(setup, panel, weight)
+            elif has_value:
                 losses.of_value(setup, panel, weight)
             mlp.backward(setup, panel, block + setup.below, start, stop)
         mlp.add_gradient(setup, block, end, start, stop, out)
@@ -145,7 +148,7 @@ def run_epoch(
     for i in range(len(bounds) - 1):
         setup.order = order.ctypes.data + 8 * bounds[i]
         setup.size = size = bounds[i + 1] - bounds[i]
-        setup.chunks = max(1, min(size // _CHUNK, most_chunks))
+        setup.chunks = max(1, min(size // setup.chunk, most_chunks))
         setup.advantage_mean, setup.advantage_scale = 0, 1
         if setup.normalizes_advantages and size > 1:
             samples, sums, squares = integers(setup.order), 0.0, 0.0

@@ -14,9 +14,12 @@ from torch import Tensor
 
 from trueppo.engines.optimizer import BETA2, CLIP_EPSILON, Optimizer, adam_step
 from trueppo.engines.protocol import Decision
-from trueppo.envs.spaces.observations import Arrays
+from trueppo.envs.spaces.actions import CONTINUOUS
+from trueppo.envs.spaces.observations import VECTOR, Arrays
+from trueppo.networks.action_values import ActionValueHead
 from trueppo.networks.actor_critic import Outputs
 from trueppo.networks.model import Model
+from trueppo.ppo.critic import Judgement
 from trueppo.ppo.objective import Objective
 from trueppo.ppo.rollout import Epoch, Minibatch, Rollout, Statistics
 
@@ -50,6 +53,20 @@ class TorchEngine:
             values.append(self._network(**_rows(inputs, rows), bf16=self._bf16).values)
         return self._answer(memory, torch.cat(values).reshape(memory.shape[:-1]))
 
+    def judge(self, vectors: np.ndarray, noise: np.ndarray, slopes: bool) -> Judgement:
+        network, obs = self._network, {VECTOR: self._tensors(vectors)}
+        head = network.value
+        assert isinstance(head, ActionValueHead)
+        with torch.no_grad():
+            policy = network.act_only(obs, obs[VECTOR][:, :0])
+            actions = policy.sample(self._tensors(noise))[CONTINUOUS].clamp(*head.bounds)
+        with torch.set_grad_enabled(slopes):
+            logits = network.value_logits(obs, actions.requires_grad_(slopes))
+            values = head.mean(logits)
+            by_action = torch.autograd.grad(values.sum(), actions)[0] if slopes else actions[:0]
+        tensors = values, logits.softmax(1), policy.mean, by_action
+        return Judgement(*(tensor.detach().cpu().numpy() for tensor in tensors))
+
     def update(
         self, rollout: Rollout, epoch: Epoch, objective: Objective, optimizer: Optimizer
     ) -> tuple[Statistics, bool]:
@@ -66,7 +83,10 @@ class TorchEngine:
         self, rollout: Rollout, epoch: Epoch, objective: Objective, optimizer: Optimizer
     ) -> Iterator[dict[str, Tensor]]:
         """Start each minibatch's step, and yield its statistics. Nothing here waits for a GPU."""
-        samples = _flat(self._tensors({name: getattr(rollout, name) for name in _SAMPLED}), 2)
+        samples = self._tensors({name: getattr(rollout, name) for name in _SAMPLED})
+        if epoch.draws > 1:
+            samples, epoch = _with_each_draw(samples, epoch)
+        samples = _flat(samples, 2)
         stopped: Any = False
         may_stop = math.isfinite(epoch.kl_limit)
         # Asking a GPU whether it has stopped would stall it. It steps on, and takes that back.
@@ -89,7 +109,8 @@ class TorchEngine:
         """`rows` are sample numbers [step, sequence], where -1 pads a sequence."""
         batch = _rows(samples, self._tensors(rows.ravel().clip(0)))
         memory, starts = batch.pop("memory")[: rows.shape[1]], batch.pop("starts").view(rows.shape)
-        outputs = self._network(batch["obs"], memory, starts, self._bf16).outputs(batch["actions"])
+        forward = self._network(batch["obs"], memory, starts, self._bf16, batch["actions"])
+        outputs = forward.outputs(batch["actions"])
         if rows.min() < 0:
             real = self._tensors(np.flatnonzero(rows >= 0))
             batch, outputs = _rows(batch, real), Outputs(**_rows(vars(outputs), real))
@@ -116,6 +137,13 @@ class TorchEngine:
         if optimizer.own or optimizer.matrices:
             optimizer.step_others(half, epoch.rate_scale, self._bf16)
         return sum(squares[1:], squares[0]).sqrt()
+
+
+def _with_each_draw(samples: Any, epoch: Epoch) -> tuple[Any, Epoch]:
+    """Each action becomes a sample of its own, beside the others of its observation."""
+    spread = optree.tree_map(lambda t: t.expand(-1, epoch.draws, *t.shape[2:]), samples)
+    order = (epoch.order[:, None] * epoch.draws + np.arange(epoch.draws)).ravel()
+    return spread, epoch._replace(order=order, bounds=epoch.bounds * epoch.draws)
 
 
 def _flat(tensors: Any, axes: int) -> Any:

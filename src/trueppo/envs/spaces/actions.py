@@ -109,6 +109,18 @@ class ActionLayout:
             CONTINUOUS: ((self.continuous,), np.float32),
         }
 
+    def bounds(self) -> np.ndarray:
+        """[2, continuous]: a Gaussian's samples past these reach the environment as these do."""
+        bounds = np.zeros((2, self.continuous), np.float32)
+        for leaf in (leaf for leaf in self.leaves if leaf.key == CONTINUOUS):
+            ends = np.array([leaf.low, leaf.high])
+            is_bound = np.abs(ends) < UNBOUNDED
+            if leaf.scale is not None:
+                ends = signed_log(ends) if leaf.is_log else ends
+                ends = (ends - leaf.centre) / np.where(leaf.scale > 0, leaf.scale, 1)
+            bounds[:, leaf.columns] = np.where(is_bound, ends, [[-np.inf], [np.inf]])
+        return bounds
+
     def drawn(self, numbers: np.ndarray, masks: Any) -> Arrays:
         """Flat actions from rows of uniform numbers, one for each option and continuous action."""
         scores = np.where(masks, numbers[:, : self.options], -1)

@@ -19,6 +19,7 @@ from trueppo.envs.spaces import tree
 from trueppo.errors import ConfigError, suggest
 from trueppo.system.jit import Array, entry
 
+RAW = "raw"  # beside a last observation: its vector before normalisation
 VECTOR = "vector"
 MASK = "mask"
 Arrays = dict[str, np.ndarray]

@@ -147,7 +147,7 @@ def _load_own(alone: Batch, env: gym.Env[Any, Any], state: State) -> str | None:
     for wrapper in api.wrappers(env):
         if isinstance(wrapper, gym.wrappers.TimeLimit):
             inner, wrapper.env = wrapper.env, idle
-            for _ in range(state["length"]):
+            for _ in range(state["length"] * alone.settings.action_repeat):
                 wrapper.step(None)
             wrapper.env = inner
     alone.scores[0], alone.lengths[0] = state["score"], state["length"]

@@ -29,6 +29,7 @@ PROGRESS = (
     "first_ratio_error",
     "rewarded_fraction",
     "action_std",
+    "value_bias",
 )
 STRENGTH = "vs_random"  # only a zero-sum game has it
 EPISODES = ("global_step", "score", "length", "terminated")

@@ -58,6 +58,7 @@ class EnvCollector:
         buffer.noise[:] = self._placed(
             draw_noise(self.random, model.actions, *size)[:, self._share]
         )
+        self._learner.algorithm.critic.explore(buffer.noise)
         self._staggering.begin()
 
         # In a first rollout the statistics follow each step, since there are none yet to hold.

@@ -7,7 +7,7 @@ import numpy as np
 
 from trueppo.envs.contract import VectorEnv
 from trueppo.envs.recording import Steps
-from trueppo.envs.spaces.observations import Arrays
+from trueppo.envs.spaces.observations import RAW, VECTOR, Arrays
 from trueppo.networks.normalizers import Inputs
 
 if TYPE_CHECKING:
@@ -53,7 +53,7 @@ def play(
 
     def bootstrap(obs: Arrays, rows: np.ndarray) -> "Bootstrap":
         normalized = inputs.normalized({key: obs[key][rows] for key in buffer.obs})
-        return t * envs.num_envs + rows, normalized, memory[rows]
+        return t * envs.num_envs + rows, normalized | {RAW: obs[VECTOR][rows]}, memory[rows]
 
     for t in range(len(buffer.noise)):
         actions, memory = act(t, memory)

@@ -51,6 +51,7 @@ def imitate(agent: Agent, specimen: Specimen, config: Config, precision: str) ->
                 student.see(stretch)
             student.practise(_UPDATES)
     agent.reset()
+    model.is_taught = True
     log.info(f"The agent has imitated {student.steps:,} steps. {student.verdict}")
 
 

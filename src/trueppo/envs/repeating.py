@@ -1,0 +1,52 @@
+"""`action_repeat`: one decision of the agent's lasts several of the environment's steps."""
+
+import copy
+from typing import Any
+
+import gymnasium as gym
+
+from trueppo.envs import gymnasium_api as api
+from trueppo.envs.settings import EnvSettings
+from trueppo.errors import ConfigError
+
+
+class RepeatedActions(gym.Wrapper[Any, Any, Any, Any]):
+    """Rewards are summed. The observation and the info are those of the last step that was made."""
+
+    def __init__(self, env: gym.Env[Any, Any], times: int) -> None:
+        super().__init__(env)
+        self._times = times
+        if fps := env.metadata.get("render_fps"):
+            self.metadata = {**env.metadata, "render_fps": fps / times}
+
+    def reset(self, *, seed: Any = None, options: Any = None) -> Any:
+        obs, info = (
+            api.reset(self.env, seed)
+            if options is None
+            else self.env.reset(seed=seed, options=options)
+        )
+        if api.mask_sources(self.env, obs, info):
+            raise ConfigError(
+                "action_repeat could repeat an action that the next action_mask forbids. Set it "
+                "to 1, and repeat actions inside the environment."
+            )
+        return obs, info
+
+    def step(self, action: Any) -> Any:
+        total = 0.0
+        for _ in range(self._times):
+            # An environment may change its action in place.
+            obs, reward, terminated, truncated, info = api.step(self.env, copy.deepcopy(action))
+            total += api.as_number(reward)
+            if terminated or truncated:
+                break
+        return obs, total, terminated, truncated, info
+
+
+def repeating(env: Any, settings: EnvSettings) -> Any:
+    """Time limits go on counting the environment's own steps."""
+    if settings.action_repeat == 1 or not isinstance(env, gym.Env):
+        return env
+    if settings.time_limit:
+        env = gym.wrappers.TimeLimit(env, settings.time_limit)
+    return RepeatedActions(env, settings.action_repeat)
