@@ -19,7 +19,6 @@ import torch
 import trueppo
 from benchmarks import results
 from tests.support import assert_same_run
-from trueppo.envs.source import resolve
 
 SEED = 0
 COMMON = {"seed": 1, "threads": 1, "num_envs": 2, "eval_episodes": 0, "checkpoint_every": 1}
@@ -78,7 +77,8 @@ def torture(name: str, folder: Path, chance: random.Random) -> dict:
 
 
 def checkpoint_cost(env: str, folder: Path) -> dict:
-    with trueppo.Run(env, trueppo.Config.from_preset(resolve(env).preset, seed=1), folder) as run:
+    preset = {"CartPole-v1": "classic", "HalfCheetah-v5": "mujoco", "Pong": "atari"}[env]
+    with trueppo.Run(env, trueppo.Config.from_preset(preset, seed=1), folder) as run:
         seconds = []
         for _ in range(3):
             next(run)

@@ -19,7 +19,6 @@ from pathlib import Path
 import trueppo
 from benchmarks import results
 from tests.support import assert_same_run, rows
-from trueppo.envs.source import resolve
 
 SEEDS = (1, 2, 3)
 EXAMPLES = {  # the setting that holds the part, and a column to report beside the score
@@ -54,7 +53,7 @@ def measure(name: str, seed: int, folder: Path) -> dict:
     example, (setting, column) = runpy.run_path(f"examples/{name}.py"), EXAMPLES[name]
     env, settings = example["ENV"], {**example["SETTINGS"], "seed": seed, "checkpoint_every": 4096}
     part = {setting: settings.pop(setting)}
-    plain = trueppo.Config.from_preset(resolve(env).preset, **settings)
+    plain = trueppo.Config.from_preset("classic" if isinstance(env, str) else "default", **settings)
     config = plain.replace(**part)
     to_its_end(trueppo.Run(env, plain.replace(value_coef=0.5), folder / "plain"))
     to_its_end(trueppo.Run(env, config, folder / "whole"))

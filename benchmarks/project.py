@@ -11,7 +11,7 @@ from benchmarks import results
 from examples.inventory import Inventory, base_stock
 
 SEEDS, STEPS = (1, 2, 3), 60_000
-QUIET = {"eval_episodes": 0, "threads": 1}
+QUIET = {"critic": "state", "eval_episodes": 0, "threads": 1}
 
 
 def cost(player, episodes: int = 100) -> int:

@@ -37,7 +37,7 @@ TUNING |= {"inventory": (1_000_000, 200_000), "regulator": (500_000, 500_000)}
 TUNING |= {"Pendulum-v1": (100_000, 30_000), "reach": (120_000, 120_000)}
 TUNING |= dict.fromkeys(TUNED_CONTROL, (500_000, 250_000))
 # With these, preset default trains the first release's agents.
-RELEASE = {"critic": "state", "center_reward": False}
+RELEASE = {"critic": "state", "center_reward": False, "layer_norm": True}
 MINUTES, POINTS = 1.5, 25
 ENVS = {"regulator": f"{replicate.TASKS_FILE}:Regulator"}
 

@@ -28,8 +28,13 @@ CLASSIC = {"CartPole-v1": 1e5, "Acrobot-v1": 3e5, "Pendulum-v1": 3e5, "LunarLand
 SHORT_UPDATE = {"epochs": 4, "num_minibatches": 4}
 # group, then task: the environment, the number of seeds (from 1), and the settings
 GROUPS = {
-    "mujoco": {env: (env, 5, {}) for env in ("HalfCheetah-v4", "Hopper-v4", "Walker2d-v4")},
-    "classic": {env: (env, 5, {"steps": steps}) for env, steps in CLASSIC.items()},
+    "mujoco": {
+        env: (env, 5, {"preset": "mujoco"})
+        for env in ("HalfCheetah-v4", "Hopper-v4", "Walker2d-v4")
+    },
+    "classic": {
+        env: (env, 5, {"preset": "classic", "steps": steps}) for env, steps in CLASSIC.items()
+    },
     "spinningup": {"spinningup": ("CartPole-v1", 3, {"preset": "spinningup"})},
     "units": {
         name: (f"{TASKS_FILE}:in_other_units", 3, {"steps": 100_000, "env_kwargs": kwargs})

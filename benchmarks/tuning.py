@@ -19,7 +19,7 @@ from trueppo.experiments import search_space
 
 FOLDER, BANDIT = Path("trials/tuning"), f"{Path(__file__).with_name('tasks.py')}:NoisyBandit"
 STEPS = {"CartPole-v1": 15_000, "Pendulum-v1": 25_000, "InvertedDoublePendulum-v5": 20_000}
-QUIET = {"eval_episodes": 0, "live_diagnosis": False}
+QUIET = {"critic": "state", "eval_episodes": 0, "live_diagnosis": False}
 DEFAULT = trueppo.Config.from_preset("default")
 POOR = {"learning_rate": DEFAULT.learning_rate / 30, "gamma": 0.5, "entropy_coef": 1.0}
 RESCUE_MINUTES, GAIN_MINUTES, SEARCHES = 10, 3, 40

@@ -18,9 +18,9 @@ Later wins: the preset, then `--config FILE`, then options, as [the plan](plan.m
 optional setting off. Counts may be written as `10M` or `1e7`. A config file is TOML or YAML of
 at most 1 MB, and may also name `env` and `preset`. It may be [an RL Zoo entry](coming-from.md).
 
-Without `--preset` the environment picks one: `atari` for an Atari game, `mujoco` for Gymnasium's
-MuJoCo tasks, `classic` for its classic control tasks and LunarLander, `games` for several players,
-and [`default`](default-recipe.md) for any other.
+Without `--preset` the environment picks one: `atari` for an Atari game, `games` for several
+players, and [`default`](default-recipe.md) for any other. Gymnasium's classic control tasks and
+LunarLander then get 100,000 steps.
 `trueppo presets` lists them all, and `trueppo presets NAME` prints one with its source.
 
 The loss is `policy + value_coef * 0.5 * squared_error - entropy_coef * entropy`. A run has

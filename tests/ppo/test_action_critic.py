@@ -89,8 +89,8 @@ def test_the_ratio_starts_at_1_and_the_clip_holds_the_policy_near_the_one_that_a
 
 
 def test_the_logged_bias_is_what_the_critic_expects_beyond_what_is_earned():
-    # The agent has learnt that its steps are worth 2, 2 and 4, in a range from 0.25 to 2.125 of half
-    # a value. With half the pay they are worth 1, 1 and 2: too much by 4/3, or 0.36 of that range.
+    # Steps are worth 2, 2 and 4. Past rewards add up to between 0.5 and 4.25, a range of 3.75.
+    # With half the pay they are worth 1, 1 and 2: so too much by 4/3, or 0.36 of that range.
     taught = trueppo.train(Numbers((1, 0, 4)), steps=4000, gamma=0.5, **QUIET).agent
     config = trueppo.Config.from_preset("default", gamma=0.5, **QUIET)
     for rewards, bias in (((1, 0, 4), 0), ((0.5, 0, 2), 0.36)):
