@@ -96,7 +96,9 @@ def test_omegaconfs_objects_are_taken_as_pythons_own(tmp_path):
     plain = {"hidden_sizes": [8, 8], "schedules": {"entropy_coef": [0.01, 0]}, "steps": 64}
     plain |= {"env_kwargs": {"desc": ["SF", "FG"]}, "rollout_steps": 4, "seed": 1}
     trueppo.train("FrozenLake-v1", out=tmp_path, **OmegaConf.create(plain))
-    assert trueppo.load(tmp_path).config == trueppo.Config.from_preset("default", **plain)
+    assert trueppo.load(tmp_path).config == trueppo.Config.from_preset(
+        "default", critic="state", **plain
+    )
     assert trueppo.Config(hidden_sizes=UserList([3])).hidden_sizes == (3,)
 
 

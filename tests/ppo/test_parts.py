@@ -186,7 +186,7 @@ NAMED = {
 
 @pytest.mark.parametrize("parts", [["shape_rewards", "optimizer"], ["extra_loss"], list(NAMED)])
 def test_parts_resume_exactly(parts, tmp_path):
-    settings = SHORT | {name: NAMED[name] for name in parts}
+    settings = SHORT | {"preset": "classic"} | {name: NAMED[name] for name in parts}
     trueppo.train("CartPole-v1", out=tmp_path / "whole", **settings)
     trueppo.train("CartPole-v1", out=tmp_path / "paused", stop_at=32, **settings)
     trueppo.resume(tmp_path / "paused")

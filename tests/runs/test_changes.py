@@ -27,6 +27,7 @@ OTHER_VALUES = {
     "ignore_keys": [("a",)],
     "rollout_info_keys": [("a",)],
     "device": ["cpu"],
+    "critic": ["action"],  # auto stands for the one that it has
     "eval_env": ["Pendulum-v1"],
     "imitate": [PART + "doubled"],
     "schedules": [{"clip": [0.1, 0.2]}],

@@ -57,6 +57,9 @@ def test_a_stored_experiment_and_search_go_on_and_still_refuse_another_recipe(tm
     out = shutil.copytree(STORED / "91f456e-experiment", tmp_path / "trials")
     states = trueppo.experiment("Pendulum-v1", trials=2, preset="default", out=out, **TRIAL)
     assert [state.status for state in states] == ["done"] * 2
+    # Now that today's format has joined it, it still goes on with the recipe that it began with.
+    states = trueppo.experiment("Pendulum-v1", trials=3, preset="default", out=out, **TRIAL)
+    assert [state.status for state in states] == ["done"] * 3
     assert list(trueppo.report(out)["methods"]) == ["ppo"]
     with pytest.raises(trueppo.Error, match=r"ran with clip 0\.2"):
         trueppo.experiment("Pendulum-v1", preset="default", out=out, clip=0.1, **TRIAL)

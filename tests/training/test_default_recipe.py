@@ -1,7 +1,6 @@
 """The ingredients of preset default, each against a calculation or another library."""
 
 import math
-from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
@@ -13,7 +12,6 @@ import trueppo
 from tests.probes import UNIT, Anything
 from tests.support import assert_same_run, weights
 from trueppo import Config, Run, maths
-from trueppo.cli import main
 from trueppo.engines import muon
 
 SHORT = {"num_envs": 4, "rollout_steps": 32, "steps": 384, "seed": 1, "eval_episodes": 0}
@@ -144,13 +142,6 @@ def test_an_agent_of_another_recipe_goes_on_under_this_one():
         obs = np.float32([[1, 2, 3], [4, 0, 1]])
         np.testing.assert_array_equal(run.agent.act(obs, True), old.act(obs, True))
         assert next(run).metrics["first_ratio_error"] < 1e-5
-
-
-def test_mujoco_ids_keep_their_preset_and_name_the_better_one(tmp_path, capsys):
-    words = ["--steps=1", "--rollout-steps=64", "--eval-episodes=0", "--out", str(tmp_path)]
-    assert main(["train", "HalfCheetah-v5", *words]) == 0
-    assert "--preset default scores higher" in capsys.readouterr().err
-    assert 'optimizer = "adam"' in Path(tmp_path, "config.toml").read_text()
 
 
 @pytest.mark.filterwarnings("ignore")

@@ -197,9 +197,9 @@ def refuse_mixing(path: Path, first: Trial, cure: str, may_mend: bool = True) ->
             if trial.name.isdecimal()
             else stored.seed
         )
-        theirs = {"env": env_name, **to_stored(stored), "init_from": info["init_from"] or "off"}
-        ours = {"env": first.env.name, **to_stored(first.config.replace(seed=seed))}
-        ours["init_from"] = start.name if start else "off"
+        theirs = {"env": env_name, "init_from": info["init_from"] or "off", **to_stored(stored)}
+        ours = {"env": first.env.name, "init_from": start.name if start else "off"}
+        ours |= to_stored(first.config.replace(seed=seed))
 
         is_open, edited = may_mend and info.get("status") != "done", set()
         for name, now in sums.items():

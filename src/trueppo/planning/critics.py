@@ -32,13 +32,16 @@ _FEWEST_ROLLOUT_STEPS, _USUAL_BYTES, _LONGEST_WARMUP = 16, 2 * 10**9, 10_000
 
 def choose(env: Description, given: Given, config: Config, processes: int) -> tuple[str, str]:
     """The critic, and why. `config` has all that was given, and may still say auto."""
-    if given.earlier is not None and config.critic != "auto":
-        return config.critic, "as before"
+    if given.earlier is not None:
+        if config.critic not in ("auto", then := given.earlier.config.critic):
+            raise ConfigError(
+                f"critic cannot change on resume: it was {then}, and now it is {config.critic}. "
+                "Undo the change, or start a run from this agent with --init-from."
+            )
+        return then, "as before"
     if config.critic != "auto":
         is_given = given.value("critic", None) is not None
         return config.critic, "as set" if is_given else "as in the preset"
-    if given.earlier is not None:
-        return given.earlier.config.critic, "as before"
 
     file, options = given.layers()
     # To give a part as None, or the built-in one that it is anyway, asks for nothing.
@@ -54,7 +57,10 @@ def _reasons_for_state(
 ) -> Iterator[str]:
     if not env.spaces:
         yield "the environment could not be built"
-    yield from (why for why, _ in _obstacles(env, config, processes))
+    try:
+        yield from (why for why, _ in _obstacles(env, config, processes))
+    except ConfigError:  # whoever reads the spaces next says what is wrong with them
+        yield "its spaces cannot be read"
     if config.num_envs >= MANY_COPIES:
         yield f"there are {config.num_envs:,} copies, whose fresh steps are cheaper than a replay"
     for name in (name for name in OF_THE_STATE_CRITIC if name in named):

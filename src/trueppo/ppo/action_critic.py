@@ -32,7 +32,7 @@ _RETURN_STEPS, _FIRST_RETURN_STEPS = 4, 12
 _MINIBATCHES_A_PASS = 8  # of the critic's, whose targets hold still for so long
 _SLOW_SHARE = 0.5  # of the way to the critic, that its slow copy moves after each pass
 _DRAWS = 8
-_LAST_STD = 0.1
+_LAST_STD, _NARROWING_STEPS = 0.1, 100_000
 _BOUND_PULL, _FIRST_PULL = 0.3, 0.25
 _YOUNG_STEPS = 15_000  # after which half is left of what is done for a young critic
 _SILENCE_ITERATIONS, _SEARCH_CORRELATION = 40, 0.9
@@ -212,7 +212,8 @@ class ActionCritic:
         """The std follows a schedule, since first-order advantages say nothing about it."""
         last = np.minimum(self._first_std, _LAST_STD)
         widest = np.maximum(last, self._first_std * (1 - self._caution() / 2))
-        std = last + (widest - last) * min(1.0, now.remaining)
+        left = min(1.0, now.remaining) / (1 + self.replay.stop / _NARROWING_STEPS)
+        std = last + (widest - last) * left
         self._model.network.policy.set_log_std(self._model.tensors(np.log(std)))
 
     def task_has_changed(self) -> None:

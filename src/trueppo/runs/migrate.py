@@ -121,7 +121,8 @@ def info(stored: dict[str, Any]) -> dict[str, Any]:
 
 
 def is_of_format_1(info: Mapping[str, Any]) -> bool:
-    return "env" not in info["checksums"]
+    """Whether a run began under it, even if it has gone on since."""
+    return "env" not in info["checksums"] or "env" + _OLD_CHECKSUM in info["checksums"]
 
 
 def preset_as_it_was(preset: str, entry_point: str | None) -> Config:

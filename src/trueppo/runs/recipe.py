@@ -25,7 +25,7 @@ Recipe = dict[str, Any]
 Change = dict[str, Any]  # its `step`, `name`, `from` and `to`
 # These shape the network or the rollout, or have done all their work before the first step.
 _FIXED = {*OF_THE_WEIGHTS, "seed", "num_envs", "rollout_steps", "optimizer", "self_play"}
-_FIXED |= {"weight_init", "log_std_init", "imitate", "imitation_steps", "critic"}
+_FIXED |= {"weight_init", "log_std_init", "imitate", "imitation_steps"}
 
 
 def checksums(source: EnvSource, config: Config, with_teacher: bool = True) -> dict[str, str]:
