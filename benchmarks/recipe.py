@@ -18,6 +18,7 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
+import gymnasium as gym
 import numpy as np
 
 import trueppo
@@ -37,7 +38,7 @@ TUNING |= {"inventory": (1_000_000, 200_000), "regulator": (500_000, 500_000)}
 TUNING |= {"Pendulum-v1": (100_000, 30_000), "reach": (120_000, 120_000)}
 TUNING |= dict.fromkeys(TUNED_CONTROL, (500_000, 250_000))
 # With these, preset default trains the first release's agents.
-RELEASE = {"critic": "state", "center_reward": False, "layer_norm": True}
+RELEASE = {"critic": "state", "center_reward": False}
 MINUTES, POINTS = 1.5, 25
 ENVS = {"regulator": f"{replicate.TASKS_FILE}:Regulator"}
 
@@ -115,9 +116,13 @@ def train(job: Job, envs: dict[str, str], alone: bool = False, enough: float | N
 
 
 def evaluation(job: Job, agent: trueppo.Agent, env: str) -> dict:
-    """The likeliest action. Small tasks get more episodes, since theirs differ more."""
+    """Small tasks get more episodes, since theirs differ more.
+
+    Continuous actions are the likeliest ones. Choices are sampled, as in the release's figures.
+    """
     count = 10 if job.task in (*CONTROL, *TUNED_CONTROL, *MUJOCO) else 200
-    played = trueppo.evaluate(agent, env, count, seed=1000, deterministic=True)
+    is_continuous = isinstance(agent.action_space, gym.spaces.Box)
+    played = trueppo.evaluate(agent, env, count, seed=1000, deterministic=is_continuous)
     result = {"score": rounded(played.mean)}
     if job.task == "regulator":
         best = trueppo.evaluate(tasks.optimal_regulator, env, count, seed=1000)

@@ -25,10 +25,11 @@ FOLDER, SEEDS = Path("trials/state_critic"), (1, 2, 3)
 INVENTORY = Path(__file__).parents[1] / "examples/inventory.py"
 SHORT = {"inventory": 6e4, "Pendulum-v1": 4e4, "Ant-v4": 1.5e5}
 ON_ANT = ("nothing", "Muon", "steering by the KL")  # these are meant for many actions
-LONG = [("steering by the KL", "Ant-v4")]
+LONG = [("steering by the KL", "Ant-v4"), ("layer normalisation", "HalfCheetah-v4")]
 WITHOUT = {
     "nothing": {},
     "Muon": {"optimizer": "adam"},
+    "layer normalisation": {"layer_norm": False},
     "wide ReLU networks": {"hidden_sizes": [64, 64], "activation": "tanh"},
     "steering by the KL": {"kl_goal": None},
     "a narrow first Gaussian": {"log_std_init": 0.0},

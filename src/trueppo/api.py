@@ -75,7 +75,8 @@ def evaluate(
     episodes as an agent does.
     `env_kwargs` are laid over those that the agent trained with, where the environment is the same.
     In a game, `opponent` is `random`, an agent or a function, which our players meet in turn.
-    `max_episode_steps`, `episode_cap` and `eval_max_steps` take the place of the agent's own.
+    `max_episode_steps`, `episode_cap`, `eval_max_steps` and `action_repeat` take the place of the
+    agent's own.
     """
     player = load(agent) if isinstance(agent, str | os.PathLike) else agent
     request = request_for(

@@ -1,5 +1,6 @@
 import gymnasium as gym
 import numpy as np
+import onnxruntime
 import pytest
 
 import trueppo
@@ -27,6 +28,18 @@ def test_rewards_add_up_steps_count_decisions_and_scores_stay_whole(limit, rewar
     env.reset(seed=0)
     obs, reward, *_ = env.step(0)
     assert (reward, obs[0]) == (7, np.float32(0.3))
+
+
+def test_a_rule_can_be_scored_with_the_same_repeat():
+    played = trueppo.evaluate(lambda obs: 0, Chain(REWARDS), episodes=1, action_repeat=3)
+    assert (played.returns, played.lengths) == ([127], [3])
+
+
+def test_an_export_says_how_long_an_action_lasts(tmp_path):
+    agent, path = trueppo.train(Chain(REWARDS), **SHORT).agent, tmp_path / "agent.onnx"
+    assert "Hold each action for 3 steps" in agent.export_onnx(path)
+    metadata = onnxruntime.InferenceSession(path).get_modelmeta().custom_metadata_map
+    assert metadata["action_repeat"] == "3"
 
 
 class Saved(Chain):

@@ -9,6 +9,7 @@ import trueppo
 from tests.planning import toys
 from tests.planning.features import ENV, HERE
 from trueppo.cli import main
+from trueppo.config.stored import to_stored
 from trueppo.envs.source import resolve
 from trueppo.planning.given import Given
 from trueppo.runs.run import rehearse
@@ -25,6 +26,7 @@ def planned(env=ENV, preset=None, **options):
     [
         (NUMBERS, "action", "continuous"),
         (NUMBERS | {"gamma": 0.9, "learning_rate": 1e-4, "num_envs": 1}, "action", "continuous"),
+        (NUMBERS | {"value_epochs": 16}, "action", "continuous"),
         (NUMBERS | {"frame_stack": 2, "hidden_sizes": (32,)}, "action", "continuous"),
         ({"env_kwargs": {"done": "numbers", "kind": "batched"}}, "action", "continuous"),
         ({}, "state", "discrete"),
@@ -86,6 +88,12 @@ def test_a_replay_that_cannot_fit_is_refused_and_the_usual_one_is_bounded(tmp_pa
     # A row has 16 bytes, and 4 for each number: 2 GB hold 249,376 of these.
     wide = toys.Task(gym.spaces.Box(0, 1, (2000,)), gym.spaces.Box(0, 1, (1,)), 0)
     assert planned(wide).config.replay_steps == 249_376
+
+
+def test_a_file_of_the_other_critic_gets_a_note():
+    file = to_stored(planned(**NUMBERS).config)
+    plan = rehearse(resolve(ENV), Given(file=file, options={"critic": "state"}))
+    assert any("made for critic action" in note for note in plan.notes)
 
 
 def test_a_runs_critic_cannot_change(tmp_path):

@@ -113,6 +113,8 @@ def test_init_from_keeps_the_policy_and_starts_with_no_old_steps(kinds):
             # The policy waits for the critic. Its last weight is the std, which has a schedule.
             moved = weights(run) != before
             assert moved[:split].sum() <= 1 and moved[split:].any()
+            rates = [iteration.metrics["learning_rate"] for iteration in run]
+            assert rates[0] == 0 and max(rates) > run.config.learning_rate / 5
 
 
 def test_an_imitated_policy_is_not_undone():

@@ -119,7 +119,8 @@ def test_a_run_that_has_lost_its_replay_says_so_and_goes_on(loss, tmp_path, capl
         file.write_bytes(file.read_bytes()[:-1] + b"\x55")
     with caplog.at_level(logging.WARNING):
         assert trueppo.resume(tmp_path, stop_at=112).status == "paused"
-    assert "not exact: the replay has lost its older steps" in caplog.text
+    lost = 108 if loss == "folder" else 72
+    assert f"not exact: the replay has lost {lost} of its 108 rows" in caplog.text
     assert json.loads((tmp_path / "info.json").read_text())["changes"][-1]["name"] == "replay"
     # A rollout takes 18 rows, and a file holds two rollouts.
     kept = float(rows(tmp_path / "progress.csv")[-1]["replay_steps"])
@@ -127,6 +128,14 @@ def test_a_run_that_has_lost_its_replay_says_so_and_goes_on(loss, tmp_path, capl
 
     caplog.clear()
     assert trueppo.resume(tmp_path).status == "done" and "not exact" not in caplog.text
+
+
+def test_a_resume_may_change_the_replays_size(tmp_path):
+    trueppo.train("Pendulum-v1", out=tmp_path, steps=160, stop_at=64, **SHORT)
+    trueppo.resume(tmp_path, replay_steps=40, stop_at=96)
+    trueppo.resume(tmp_path, replay_steps=70)
+    held = [float(row["replay_steps"]) for row in rows(tmp_path / "progress.csv")]
+    assert held == [18, 36, 54, 72, 40, 40, 58, 70, 70, 70]
 
 
 def test_a_longer_run_keeps_its_steps(tmp_path):
@@ -151,6 +160,8 @@ def test_steps_of_a_task_that_has_changed_are_dropped(how, tmp_path):
                 run.set(**{"env.pay": 2})
             elif iteration.index == 1 and how == "set_attr":
                 run.envs.set_attr("pay", 2)
+            elif how == "not at all":
+                run.envs.set_attr("pay", 1)
     changed = {"env_kwargs": {"pay": 2}} if how == "resume" else {}
     with trueppo.Run.open(tmp_path, env=make, **changed) as run:
         list(run)

@@ -25,7 +25,7 @@ def write_onnx(agent: "Agent", path: Path) -> str:
         raise ConfigError(f"{path} is named as an agent file is. Give it a name.onnx.")
     runtime = require("onnxruntime", "onnx")
     graph = AgentGraph(agent._model, agent._role).eval()
-    data = serialized(graph)
+    data = serialized(graph, {"action_repeat": str(repeat := agent.config.action_repeat)})
     try:
         session = runtime.InferenceSession(data, providers=["CPUExecutionProvider"])
         agreement = _agreement(copy.copy(agent), graph, session)
@@ -44,7 +44,8 @@ def write_onnx(agent: "Agent", path: Path) -> str:
         f"{k} {v.dtype}[{', '.join(['batch', *map(str, v.shape[1:])])}]"
         for k, v in graph.examples.items()
     )
-    return f"Wrote {path}. Inputs: {', '.join(inputs)}. Outputs: {', '.join(graph.output_names)}."
+    ports = f"Inputs: {', '.join(inputs)}. Outputs: {', '.join(graph.output_names)}."
+    return f"Wrote {path}. {ports}" + f" Hold each action for {repeat} steps." * (repeat > 1)
 
 
 def _agreement(agent: "Agent", graph: AgentGraph, session: Any) -> float:

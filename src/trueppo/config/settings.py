@@ -27,7 +27,8 @@ PARTS: dict[str, tuple[str, ...]] = {
 }
 TRACKERS = ("tensorboard", "mlflow", "wandb")
 NETWORK_PARTS = ("encoder", "memory")
-LIMITS = ("max_episode_steps", "episode_cap", "eval_max_steps")  # that an evaluation may replace
+# What an evaluation may replace.
+LIMITS = ("max_episode_steps", "episode_cap", "eval_max_steps", "action_repeat")
 
 
 def _setting(group: str, default: Any, help: str, **limits: float) -> Any:
@@ -66,7 +67,9 @@ class Config(_Provenance):
     It remembers its `preset` and each value's source, so that the plan can tell what you gave.
     """
 
-    steps: int = _run(1_000_000, "Environment steps; the length of every schedule.", least=1)
+    steps: int = _run(
+        1_000_000, "Actions taken, in all copies; the length of every schedule.", least=1
+    )
     stop_at: int | None = _run(None, "Pause at the first iteration's end at or past this.", least=1)
     target_score: float | None = _run(None, "Finish once the last 20 scores average this much.")
     seed: int | None = _run(None, "If absent, a random one, recorded.", least=0, most=2**63 - 1)
@@ -84,7 +87,7 @@ class Config(_Provenance):
     eval_env: Any = _run(None, "Evaluate in this environment, named as ENV is.")
     eval_env_kwargs: dict[str, Any] | None = _run(None, "Laid over env_kwargs in evaluations.")
     eval_max_steps: int = _run(
-        10_000, "Cuts an evaluation episode where no time limit is declared.", least=1
+        10_000, "Actions after which an evaluation episode with no time limit is cut.", least=1
     )
 
     device: str = _machine("auto", "auto, cpu, cuda, cuda:N or mps.")
@@ -170,7 +173,7 @@ class Config(_Provenance):
     )
     replay_steps: int = _rollout(
         1_000_000,
-        "Past steps that an action critic keeps; a last observation counts as one.",
+        "Past steps that an action critic keeps. A last observation counts as one.",
         least=1,
     )
     num_envs: int = _rollout(8, "Environments stepped side by side.", least=1, most=65_536)
@@ -402,6 +405,11 @@ class Config(_Provenance):
                 "value_epochs counts the passes of the critic's own optimiser, and there is none. "
                 "Set value_learning_rate too."
             )
+        if self.shared_encoder and self.critic == "action":
+            raise ConfigError(
+                "An action critic cannot serve here: the encoder is shared. Set critic to state, "
+                "or shared_encoder to false."
+            )
         for name in ("value_learning_rate", "critic_only_keys", "central_critic"):
             value = getattr(self, name)
             if self.shared_encoder and value is not False and value not in (None, ()):
@@ -465,7 +473,7 @@ CHANGEABLE_ON_RESUME = (
     *OF_THE_MACHINE,
     *PARTS,
     *TABLES,
-    "replay_on_resume",
+    *("replay_on_resume", "replay_steps"),
 )
 
 

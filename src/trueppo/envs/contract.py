@@ -149,8 +149,13 @@ class EnvHandle:
 
     def set_attr(self, name: str, value: Any) -> None:
         """Give every environment's attribute this one value."""
+        is_plain = isinstance(value, int | float | str)
+        is_same = is_plain and all(
+            isinstance(old, int | float | str) and old == value for old in self.get_attr(name)
+        )
         self._reach("set_attr", name, value)
-        self._on_change()
+        if not is_same:
+            self._on_change()
 
 
 class PreparedEnv(gym.Env[np.ndarray, Any], abc.ABC):

@@ -22,7 +22,7 @@ from trueppo.networks.model import Model
 MASK_INPUT, STATE_INPUT, STATE_OUTPUT = "action_mask", "state", "next_state"
 
 
-def serialized(graph: "AgentGraph") -> bytes:
+def serialized(graph: "AgentGraph", metadata: dict[str, str]) -> bytes:
     require("onnxscript", "onnx")
     examples = tuple(map(torch.from_numpy, graph.examples.values()))
     batch = torch.export.Dim("batch", max=2**31 - 1)
@@ -43,6 +43,7 @@ def serialized(graph: "AgentGraph") -> bytes:
         ) from None
     assert program is not None
     _rename(program.model.graph, [*graph.examples, *graph.output_names])
+    program.model.metadata_props.update(metadata)
     return program.model_proto.SerializeToString()  # type: ignore[no-any-return]
 
 

@@ -24,7 +24,7 @@ OF_THE_STATE_CRITIC = (
 # These serve either critic. But whoever gives one without naming a critic has PPO's usual in mind.
 _OF_A_ROLLOUTS_UPDATE = (
     *("rollout_steps", "epochs", "minibatch_size", "num_minibatches", "value_learning_rate"),
-    *("value_epochs", "shape_rewards", "policy_loss", "extra_loss", "rollout_info_keys", "imitate"),
+    *("shape_rewards", "policy_loss", "extra_loss", "rollout_info_keys", "imitate"),
     *("scale_actions", "normalize_obs", "optimizer", "reset_each_rollout"),
 )
 _FEWEST_ROLLOUT_STEPS, _USUAL_BYTES, _LONGEST_WARMUP = 16, 2 * 10**9, 10_000
@@ -128,7 +128,8 @@ def refuse_misfits(env: Description, config: Config, processes: int) -> None:
         raise ConfigError(f"An action critic cannot serve here: {why}. Set critic to state{other}.")
     if config.value_learning_rate is None:
         raise ConfigError(
-            "An action critic has its own optimiser. Give value_learning_rate a rate."
+            "An action critic has its own optimiser, and value_learning_rate is off. Give it a "
+            "rate. If a config file is a state critic's, leave that file out."
         )
     size = replay.capacity(config) * _row_bytes(env, config)
     machine.require_memory(size, f"A replay of {config.replay_steps:,} steps", "replay_steps")

@@ -261,6 +261,11 @@ def _remarks(env: Description, given: Given, config: Config) -> Iterator[str]:
         if is_limited and name in chosen:
             yield f"{name} cannot be {getattr(config, name):,} here, because {why}."
 
+    if (of_file := given.file.get("critic", config.critic)) not in (config.critic, "auto"):
+        yield (
+            f"The config file's values were made for critic {of_file}, and they still hold. For "
+            f"the usual recipe of critic {config.critic}, leave that file out."
+        )
     if config.critic_warmup != "auto" and config.critic_warmup >= config.steps:
         yield "The policy will not learn at all, since critic_warmup covers the whole run."
     if given.start and (lost := given.start.config.env_kwargs.keys() - config.env_kwargs.keys()):

@@ -130,9 +130,7 @@ def preset_as_it_was(preset: str, entry_point: str | None) -> Config:
     by_name = (
         v for k, v in _PRESETS_BY_NAME.items() if f"gymnasium.envs{k}" in (entry_point or "")
     )
-    config = Config.from_preset(next(by_name, preset))
-    lost = {"layer_norm": True} if config.preset == "default" else {}
-    return config.overlaid(("preset", _GAINED | lost))
+    return Config.from_preset(next(by_name, preset)).overlaid(("preset", _GAINED))
 
 
 def search(state: dict[str, Any]) -> dict[str, Any]:

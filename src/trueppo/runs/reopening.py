@@ -125,7 +125,7 @@ class Reopened:
         entries, step = [], trainer.progress.global_step
         for files, spans in zip(replays, self.state["replay"], strict=True):
             if (problem := files.load(self.path, spans)) and not trainer.progress.is_finished:
-                text = f"the replay has lost its older steps, because {problem}"
+                text = f"the replay has lost {problem}"
                 entries.append({"step": step, "name": "replay", "from": "whole", "to": text})
                 log.warning(f"This resume is not exact: {text}.")
         return entries

@@ -40,15 +40,16 @@ class ReplayFiles:
                 file.unlink()
 
     def load(self, run: Path, spans: list[Span]) -> str | None:
-        """After the replay's own state. Returns what went wrong, if older rows are lost."""
+        """After the replay's own state. Returns which rows are lost and why, if any are."""
         replay = self._replay
-        for span in reversed(spans):
+        for span in (span for span in reversed(spans) if span[1] > replay.start):
             try:
                 stored, _ = storage.read_state(_path(run, span), "replay")
                 rows = stored["rows"].view(replay.rows.dtype).reshape(span[1] - span[0])
             except (FileError, KeyError, ValueError):
-                replay.start = max(replay.start, span[1])
-                return f"{_path(run, span)} is missing or damaged"
+                lost = f"{span[1] - replay.start:,} of its {replay.stop - replay.start:,} rows"
+                replay.start = span[1]
+                return f"{lost}, because {_path(run, span)} is missing or damaged"
             skipped = max(0, replay.start - span[0])
             replay.write(span[0] + skipped, rows[skipped:])
             self._spans.insert(0, span)

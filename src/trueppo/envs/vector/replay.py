@@ -157,7 +157,7 @@ def _load_own(alone: Batch, env: gym.Env[Any, Any], state: State) -> str | None:
 
 
 def _replay(alone: Batch, env: gym.Env[Any, Any], state: State) -> str | None:
-    differs = "replaying its episode gave another result, so it is not deterministic"
+    differs = "replaying its episode gave another result, so it has changed or is not deterministic"
     due = collections.defaultdict(list)
     for change in state["changes"]:
         due[change[0], change[1]].append(change)

@@ -16,6 +16,7 @@ from trueppo.ppo.objective import Loss, Objective
 from trueppo.ppo.rollout import Epoch, Minibatch, Rollout, Update
 
 _NUDGE, _SLOWEST = 1.1, 0.02
+_FIRST_BESIDE_REPLAY = 0.3  # an action critic's advantages are far less noisy than GAE's
 _WARMUP, _GOAL_AFTER_WARMUP = 20, 0.01
 _RSL_FACTOR, _RSL_RATES = 1.5, (1e-5, 1e-2)
 _ROUNDING = 1e-10
@@ -45,7 +46,8 @@ def steer_policy(optimizer: Optimizer, config: Config, iteration: int, update: U
     # A policy that starts out good is narrow, and a full step would undo it. It is always steered.
     goal = config.kl_goal or (_GOAL_AFTER_WARMUP if warmup else None)
     if not step_scales["policy"]:
-        step_scales["policy"] = _SLOWEST if iteration + 1 >= warmup else 0.0
+        first = _FIRST_BESIDE_REPLAY if config.critic == "action" else _SLOWEST
+        step_scales["policy"] = first if iteration + 1 >= warmup else 0.0
     elif goal is None:
         step_scales["policy"] = step_scales["value"] = 1.0
     elif kls and not (config.kl_goal and config.kl_steering == "each_minibatch"):
