@@ -24,4 +24,4 @@ ENV = "CartPole-v1"
 SETTINGS = {"estimate_advantages": returns_less_their_mean, "value_coef": 0, "steps": 100_000}
 
 if __name__ == "__main__":
-    print(f"score {trueppo.train(ENV, seed=1, **SETTINGS).evaluation.mean:.0f}")
+    print(f"score {trueppo.train(ENV, preset='classic', seed=1, **SETTINGS).evaluation.mean:.0f}")

@@ -17,4 +17,4 @@ ENV = "CartPole-v1"
 SETTINGS = {"policy_loss": spo, "steps": 40_000, "num_minibatches": 4}
 
 if __name__ == "__main__":
-    print(f"score {trueppo.train(ENV, seed=1, **SETTINGS).evaluation.mean:.0f}")
+    print(f"score {trueppo.train(ENV, preset='classic', seed=1, **SETTINGS).evaluation.mean:.0f}")

@@ -37,7 +37,7 @@ def test_a_study_pauses_goes_on_skips_and_refuses_to_mix(tmp_path, capsys, monke
     written = (trial / "info.json").stat().st_mtime_ns
     assert main(words) == 0
     assert main([*words, "--gamma=0.5"]) == 2
-    assert "ran with gamma 0.99, and now it is 0.5" in capsys.readouterr().err
+    assert "ran with gamma auto, and now it is 0.5" in capsys.readouterr().err
     assert (trial / "info.json").stat().st_mtime_ns == written
     assert list(trueppo.report(out)["methods"]) == ["ppo,clip=0.1", "ppo,clip=0.3"]
 

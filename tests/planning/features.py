@@ -36,7 +36,7 @@ FEATURES = {
     "own_optimizer": {"optimizer": "torch.optim:RMSprop"},
     "own_rewards": {"shape_rewards": HERE + "bonus", "estimate_advantages": HERE + "rewards_alone"},
     "own_loss": {"policy_loss": HERE + "plain_gradient", "extra_loss": HERE + "small_values"},
-    "exact_kl": {"kl_steering": "each_minibatch", "recompute_advantages": True},
+    "exact_kl": {"kl_goal": 0.02, "kl_steering": "each_minibatch", "recompute_advantages": True},
     "schedules": {"schedules": {"entropy_coef": [0.1, 0], "gamma": [0.5, 0.9]}},
     "course": {"averaged_share": 0.9, "critic_warmup": 1, "habit_std": 1.0},
     "eval_every": {"eval_every": 16},

@@ -31,7 +31,7 @@ REFUSED = {
     ("batched", "time_limit"),
 }
 REFUSED = set(map(frozenset, REFUSED))
-GROUPS = 10
+GROUPS = 15
 
 
 @functools.cache

@@ -399,7 +399,7 @@ class Config(_Provenance):
             )
         if not re.fullmatch(r"auto|cpu|mps|cuda(:\d+)?", self.device):
             raise ConfigError(f"device is {self.device!r}. Use auto, cpu, cuda, cuda:N or mps.")
-        has_own_optimizer = self.value_learning_rate is not None or self.critic == "action"
+        has_own_optimizer = self.value_learning_rate is not None or self.critic != "state"
         if self.value_epochs is not None and not has_own_optimizer:
             raise ConfigError(
                 "value_epochs counts the passes of the critic's own optimiser, and there is none. "

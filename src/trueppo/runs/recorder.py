@@ -86,6 +86,7 @@ class Recorder:
             **dataclasses.asdict(first.compute),
             "engine_reason": first.reasons["engine"],
             "processes": self.plan.machine.processes,
+            "critic": self.plan.critic[0],
             "collector": self.plan.collector[0],
             "workers": self.trainer.collector.envs.workers,
             "versions": machine.versions(),
