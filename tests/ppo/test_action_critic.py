@@ -126,3 +126,12 @@ def test_an_imitated_policy_is_not_undone():
     with trueppo.Run(aiming, config) as run:
         scores = [np.mean([episode.score for episode in it.episodes]) for it in run]
     assert min(scores) > -0.02  # a new policy scores about -0.4
+
+
+@pytest.mark.parametrize(("limit", "first"), [(30, 15), (125, 25)])
+def test_a_short_time_limit_shortens_the_first_horizon(limit, first):
+    settings = {"steps": 2560, "num_envs": 2, "max_episode_steps": limit}
+    with trueppo.Run(Seesaw, trueppo.Config.from_preset("default", **settings, **QUIET)) as run:
+        horizons = [1 / (1 - iteration.metrics["gamma"]) for iteration in run]
+    # A fifth of the limit, or 15. From there it grows by equal factors, over ten iterations.
+    assert horizons == pytest.approx([100, *(first * (100 / first) ** (k / 10) for k in range(9))])
