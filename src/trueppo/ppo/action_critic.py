@@ -51,6 +51,8 @@ class _Regime(NamedTuple):
 # mostly need a precise slope by the action, which the noise of later steps would drown.
 _QUICK = _Regime(weight_decay=0.02, recency=RECENCY, std_floor=_LAST_STD, settles=False)
 _PRECISE = _Regime(weight_decay=0.2, recency=1, std_floor=0.2, settles=True)
+# Noise has costs too, and a limit's multiplier could not follow its fall so late in the run.
+_PRECISE_UNDER_LIMITS = _PRECISE._replace(std_floor=_LAST_STD)
 
 
 class ActionCritic:
@@ -100,7 +102,8 @@ class ActionCritic:
             )
         self._can_learn = bool(valid.any() and (model.value_range.radius or self.search.strength))
         is_precise = now.discount.has_short_limit and not self.search.strength
-        self._regime = _PRECISE if is_precise else _QUICK
+        precise = _PRECISE_UNDER_LIMITS if now.config.limits else _PRECISE
+        self._regime = precise if is_precise else _QUICK
         if self.search.strength:
             self._paid = self.replay.paid(least_goal(model.value_range))
         return self._for_the_logs(rollout, rewards, deaths, now)
@@ -237,9 +240,7 @@ class ActionCritic:
 
     def conclude(self, now: InForce) -> None:
         """The std follows a schedule, since first-order advantages say nothing about it."""
-        # Noise has costs too, and a limit's multiplier could not follow its fall so late.
-        floor = _LAST_STD if now.config.limits else self._regime.std_floor
-        held = (floor - _LAST_STD) * min(1.0, now.remaining / _CLOSING_SHARE)
+        held = (self._regime.std_floor - _LAST_STD) * min(1.0, now.remaining / _CLOSING_SHARE)
         last = np.minimum(self._first_std, _LAST_STD + held)
         widest = np.maximum(last, self._first_std * (1 - self._caution() / 2))
         left = min(1.0, now.remaining) / (1 + self.replay.stop / _NARROWING_STEPS)

@@ -37,6 +37,10 @@ class Horizon:
     def grows(self, config: Config) -> bool:
         return self.is_continuous and config.gamma == "auto" and config.longest_horizon is not None
 
+    @property
+    def has_short_limit(self) -> bool:
+        return self.time_limit is not None and self.time_limit < _LONG_LIMIT
+
     def follow(self, endings: Endings, config: Config, iteration: int) -> None:
         if len(cut := endings.length[endings.terminated == 0]):
             self.time_limit = int(cut.max())
@@ -50,7 +54,7 @@ class Horizon:
         if config.critic == "action" and self.time_limit:
             usual, share = 1 / (1 - self.first_gamma), iteration / config.iterations
             first = max(_SHORTEST, _SHARE_OF_TIME_LIMIT * self.time_limit)
-            self.shortened = first * (usual / first) ** share if first < usual else None
+            self.shortened = first * (usual / first) ** share if self.has_short_limit else None
 
     def discount(self, config: Config) -> Discount:
         gamma, gae_lambda = config.gamma, config.gae_lambda
@@ -62,7 +66,7 @@ class Horizon:
             if self.grows(config) and gamma != self.first_gamma and self.shortened is None:
                 # Advantages look further in step, or the critic's errors would drown them.
                 gae_lambda = 1 - (1 - gae_lambda) * (1 - gamma) / (1 - self.first_gamma)
-        return Discount(gamma, gae_lambda, (self.time_limit or _LONG_LIMIT) < _LONG_LIMIT)
+        return Discount(gamma, gae_lambda, self.has_short_limit)
 
     def state_dict(self) -> State:
         return {name: value for name, value in vars(self).items() if name != "is_continuous"}
