@@ -185,6 +185,7 @@ class Portable(NamedTuple):
 
     build: Callable[[Arrays], Policy]
     learnt: Arrays
+    fetch: Callable[[], None] = lambda: None  # brings `learnt` up to date, if a GPU has the original
 
 
 class Actor:
