@@ -44,7 +44,7 @@ PROMISED = {
     "README.md": r"pong\.mp4.*pytest.*BeamRider",
     "docs/tutorial/first-agent.md": r"Would install trueppo.*\n500\.0\n",
     "docs/tutorial/own-environment.md": r"Paused.*Success rate.*updates-too-small.*tank_act",
-    "docs/tutorial/compare.md": r"learning_rate=3e-3",
+    "docs/tutorial/compare.md": r"learning_rate=3e-3 +ppo,learning_rate=3e-5 +1\.000 \[0\.5[1-9]",
 }
 
 

@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+import trueppo
 from tests.support import COMMAND, assert_same_run
 from trueppo.cli import main
 
@@ -36,6 +37,17 @@ def test_train_eval_and_repeat_from_the_config(tmp_path, capsys):
     assert main(["eval", "runs/CartPole-v1-1", "--episodes", "3", "--seed", "0", "--json"]) == 0
     result = json.loads(capsys.readouterr().out)
     assert result["mean"] == pytest.approx(sum(result["returns"]) / 3)
+
+
+def test_the_last_line_has_the_success_rate(capsys):
+    assert main(["train", "tests.probes:Cue", *SHORT]) == 0
+    assert re.search(r"Done .* Success rate (0|100)%", capsys.readouterr().out)
+
+
+@pytest.mark.parametrize("name", ["dry_run", "config", "json"])
+def test_an_option_of_the_command_alone_is_named_as_such_in_python(name):
+    with pytest.raises(trueppo.Error, match=r"an option of the command\. In Python"):
+        trueppo.train("CartPole-v1", **{name: True})
 
 
 def test_a_terminal_gets_a_bar_with_a_curve(capsys, monkeypatch):
@@ -73,6 +85,9 @@ def test_presets_are_listed_and_printed(capsys):
         ("eval absent", "There is no agent file"),
         ("resume absent", "is not a run folder"),
         ("resume held", "is damaged"),
+        ("resume held --seed 3", "cannot change. Start a new run"),
+        ("resume held --learning-rate 0.1", "edit the run's config.toml"),
+        ("eval held --threads 1", "a setting of training"),
     ],
 )
 def test_bad_input_gets_one_line_and_leaves_nothing(words, message, tmp_path, capsys):

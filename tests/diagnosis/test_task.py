@@ -1,10 +1,12 @@
 """Experiments on a task. Each fault is planted by hand, beside the same task without it."""
 
 import functools
+import json
 import time
 
 import numpy as np
 import pytest
+from gymnasium import spaces
 
 import trueppo
 from tests.diagnosis.tasks import (
@@ -32,11 +34,10 @@ from trueppo.runs.reading.history import History
 TRAINING = {"seed": 1, "steps": 12_000, "critic": "state", "eval_episodes": 0}
 
 
-def concluded(env, monkeypatch, **settings):
+def concluded(env, **settings):
     """In this process and with time enough, so that a busy machine changes nothing."""
-    monkeypatch.setattr(check, "_CHECK_S", 300)
     heard = []
-    check.probe(resolve(env), Given(options=settings), lambda *message: heard.append(message))
+    check.probe(resolve(env), Given(options=settings), 300, lambda *said: heard.append(said), None)
     (task,) = (value for kind, value in heard if kind == "task")
     task.findings.extend(value for kind, value in heard if kind == "finding")
     return task
@@ -65,8 +66,8 @@ def noisy_sensor(cart):
         functools.partial(Cart, noisy_sensor),
     ],
 )
-def test_a_sound_task_gets_no_warning_whatever_its_noise(env, monkeypatch):
-    task = concluded(env, monkeypatch)
+def test_a_sound_task_gets_no_warning_whatever_its_noise(env):
+    task = concluded(env)
     assert not alarms(task.findings) and not task.unchecked
 
 
@@ -123,8 +124,8 @@ def test_a_sound_task_gets_no_warning_whatever_its_noise(env, monkeypatch):
         (Falling, {"truncates": True}, "failure-as-truncation", "that is no time limit"),
     ],
 )
-def test_a_fault_is_named_with_its_evidence(task, fault, codes, evidence, monkeypatch):
-    findings = concluded(functools.partial(task, **fault), monkeypatch).findings
+def test_a_fault_is_named_with_its_evidence(task, fault, codes, evidence):
+    findings = concluded(functools.partial(task, **fault)).findings
     assert (
         codes.split()[0]
         in alarms(findings)
@@ -133,14 +134,49 @@ def test_a_fault_is_named_with_its_evidence(task, fault, codes, evidence, monkey
     assert any(evidence in finding.message for finding in findings)
 
 
-def test_memory_may_make_up_for_a_hidden_velocity(monkeypatch):
-    task = concluded(functools.partial(Cart, lambda c: c.state()[::2]), monkeypatch, memory="gru")
+class Zones(Cart):
+    """It shows which of four zones the cart is in, and not its place."""
+
+    def __init__(self):
+        super().__init__()
+        self.observation_space = spaces.Tuple([spaces.Discrete(4), spaces.Box(-9, 9, (2,))])
+
+    def zoned(self, obs, *rest):
+        return (int(np.digitize(obs[0], [-1, 0, 1])), obs[1:]), *rest
+
+    def reset(self, **arguments):
+        started = super().reset(**arguments)
+        return self.zoned(*started) if hasattr(self, "observation_space") else started
+
+    def step(self, action):
+        return self.zoned(*super().step(action))
+
+
+def test_a_discrete_space_is_not_blamed_on_a_cast():
+    assert alarms(concluded(Zones).findings) == {"hidden-state"}
+
+
+def test_seconds_gives_the_experiments_their_time(monkeypatch, capsys):
+    command = ["check", "tests.diagnosis.tasks:Corridor", "--json", "--seconds"]
+    monkeypatch.setattr(check, "_CHECK_S", 0)
+    main([*command, "300"])
+    assert json.loads(capsys.readouterr().out)["unchecked"] == []
+
+    monkeypatch.setattr(check, "_LEAST_S", 0)
+    simulator = Copies()  # which is checked in this process, where that patch holds
+    assert "allow more with --seconds" in trueppo.check(simulator, seconds=1e-9)["unchecked"][0]
+    assert trueppo.check(simulator, seconds=300)["unchecked"] == []
+    assert main([*command, "nan"]) == 2 and "above 0" in capsys.readouterr().err
+
+
+def test_memory_may_make_up_for_a_hidden_velocity():
+    task = concluded(functools.partial(Cart, lambda c: c.state()[::2]), memory="gru")
     assert not alarms(task.findings) and "memory or a frame stack" in task.unchecked[0]
 
 
 def test_what_may_be_hardware_is_not_experimented_on(monkeypatch):
     monkeypatch.setattr(probes.Probes, "conclusion", lambda self: pytest.fail("it was"))
-    assert "may be hardware" in concluded(Corridor, monkeypatch, num_envs=1).unchecked[0]
+    assert "may be hardware" in concluded(Corridor, num_envs=1).unchecked[0]
 
 
 class Unseeded(Cart):
@@ -148,14 +184,14 @@ class Unseeded(Cart):
         return super().reset(seed=time.monotonic_ns())
 
 
-def test_it_says_when_episodes_cannot_be_replayed(monkeypatch):
-    task = concluded(Unseeded, monkeypatch)
+def test_it_says_when_episodes_cannot_be_replayed():
+    task = concluded(Unseeded)
     assert f"{probes.ACTIONS}: the same seed and actions do not replay an episode" in task.unchecked
     assert probes.ACTIONS not in task.checked and alarms(task.findings) == {"seed-ignored"}
 
 
-def test_a_packages_task_is_taken_as_meant(monkeypatch):
-    findings = concluded("LunarLanderContinuous-v3", monkeypatch).findings
+def test_a_packages_task_is_taken_as_meant():
+    findings = concluded("LunarLanderContinuous-v3").findings
     assert "action-range-unused" in {finding.code for finding in findings} - alarms(findings)
 
 

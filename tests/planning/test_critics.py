@@ -50,6 +50,13 @@ def test_auto_goes_by_the_spaces_and_by_what_was_given(options, critic, reason):
     assert (plan.config.value_epochs == 16) == (critic == "action")
 
 
+def test_a_run_says_so_where_a_setting_alone_has_changed_its_critic():
+    (hint,) = planned(**NUMBERS, entropy_coef=0.005).hints()
+    assert "state critic and its recipe, because entropy_coef is given" in hint
+    for options in (NUMBERS, {"entropy_coef": 0.005}, NUMBERS | {"epochs": 3, "critic": "state"}):
+        assert planned(**options).hints() == []
+
+
 def test_a_large_batched_simulator_keeps_gae():
     plan = planned(lambda: gym.make_vec("Pendulum-v1", 128))
     assert (plan.config.critic, plan.config.rollout_steps) == ("state", 16)

@@ -107,7 +107,7 @@ def test_every_way_in_has_the_plan_of_train(capsys, monkeypatch):
     search = tuning.prepare(name, None, 4, None, 1, "search", Given(options=given))
     checked = []
     monkeypatch.setattr(check, "_findings", lambda _, config, *rest: checked.append(config) or ())
-    check.probe(resolve(name), Given(options=given), lambda *message: None)
+    check.probe(resolve(name), Given(options=given), 5, lambda *message: None, None)
     assert search.baseline == checked[0] == run.config
 
 

@@ -9,6 +9,8 @@ import pytest
 import trueppo
 from benchmarks.limit_tasks import Arms, Motor
 from tests.support import assert_same_run, rows
+from trueppo.agents.results import Evaluation
+from trueppo.analysis.wording import costs_in_words
 from trueppo.cli import main
 from trueppo.ppo.cost_forecast import CostForecast
 from trueppo.ppo.multipliers import Multipliers
@@ -46,6 +48,15 @@ def test_the_costs_unit_changes_nothing(critic):
             return [iteration.metrics["multiplier/heat"] for iteration in run]
 
     assert multipliers(1024) == pytest.approx(plain := multipliers(1), rel=1e-3) and min(plain) > 0
+
+
+@pytest.mark.parametrize(
+    ("limit", "verdict"), [(-9, "over its"), (2.9, "too near"), (3.1, "too near"), (20, "within")]
+)
+def test_a_limit_inside_the_interval_is_too_near_to_tell_from_either_side(limit, verdict):
+    # The mean is 3, with a standard error of 0.7.
+    result = Evaluation([0] * 5, [1] * 5, {}, 0, {}, {"wear": limit}, {"wear": [1, 2, 3, 4, 5]})
+    assert f": {verdict}" in costs_in_words(result)[0]
 
 
 def test_a_multiplier_settles_where_the_cost_meets_its_limit():

@@ -51,7 +51,7 @@ def costs_in_words(result: "Evaluation") -> list[str]:
         limit, ends = result.limits[key], interval_of(result.episode_costs[key])
         spread = f", with a 95% interval of {number(ends[0])} to {number(ends[1])}" if ends else ""
         verdict = "within its limit" if cost <= limit else "over its limit"
-        if cost > limit and ends and ends[0] <= limit:
+        if ends and ends[0] <= limit < ends[1]:
             verdict = "too near its limit for so few episodes to tell"
         sentences.append(f"Cost {cost_in_words(key, cost, limit)}{spread}: {verdict}.")
     return sentences
@@ -105,16 +105,17 @@ def tables(summary: dict[str, Any]) -> dict[str, Table]:
     of_sides = ["Trial", "Player", "In training", "Against random play"]
     of_limits = ["Trial", "Cost", "Mean", "Limit", "Kept"]
     shared = len(summary["environments"])
-    overall = f"Normalised scores on {shared} shared environments, with 95% intervals"
+    where = f"{shared} shared environments" if shared != 1 else "one environment"
+    overall = f"Normalised scores on {where}, with 95% intervals"
     advised = "Findings. `trueppo diagnose` on a trial's folder says more"
     of_scores = ["Environment", "Method", "Mean", "Std", "Trials", "Steps", "Published"]
     of_incomplete = ["Trial", "Status", "Steps", "In the figures"]
     by_key = {
+        "scores": Table("Raw scores", of_scores, scores),
         "aggregates": Table(overall, ["Method", *AGGREGATES.values()], aggregates),
         "improvement": Table(
             "Probability of improvement", ["Method", "Over", "Probability"], pairs
         ),
-        "scores": Table("Raw scores", of_scores, scores),
         "limits": Table("Costs of an episode, and their limits", of_limits, limits),
         "sides": Table("Each side's share of wins, at the end", of_sides, sides),
         "findings": Table(advised, ["Trial", "Finding", "Advice"], findings),

@@ -202,7 +202,7 @@ def check(args: Namespace) -> int:
 
     _, given = given_by(args, args.env)
     with contextlib.redirect_stdout(sys.stderr):  # an environment's file may print
-        result = checked(resolve(args.env), given)
+        result = checked(resolve(args.env), given, args.seconds)
     _print_json(result) if args.json else show_check(result)
     return exit_status(result)
 
@@ -210,7 +210,12 @@ def check(args: Namespace) -> int:
 def diagnose(args: Namespace) -> int:
     with contextlib.redirect_stdout(sys.stderr):
         result = trueppo.diagnose(
-            args.run, confirm=args.confirm, env=args.env, **_hints(args), **args.settings
+            args.run,
+            confirm=args.confirm,
+            env=args.env,
+            seconds=args.seconds,
+            **_hints(args),
+            **args.settings,
         )
     _print_json(result) if args.json else show_diagnosis(result)
     return exit_status(result)
@@ -244,6 +249,8 @@ def _train_to_end(run: "trueppo.Run", is_original_atari: bool = False) -> int:
         print(f"Paused at step {run.global_step:,}. Go on with: {resume_command(run.path)}")
         return 0
     score = f" Evaluation score {score_in_words(run.evaluation)}." if run.evaluation else ""
+    if run.evaluation and run.evaluation.success_rate is not None:
+        score += f" Success rate {run.evaluation.success_rate:.0%}."
     print(f"Done at step {run.global_step:,}.{score} The run is in {run.path}")
     for sentence in costs_in_words(run.evaluation) if run.evaluation else ():
         print(sentence)

@@ -13,6 +13,7 @@ from trueppo.config.coercion import choices
 from trueppo.config.other_names import advice_on
 from trueppo.config.settings import (
     CHANGEABLE_ON_RESUME,
+    FIXED_AT_THE_START,
     NETWORK_PARTS,
     OF_AN_EVALUATION,
     SETTINGS,
@@ -91,10 +92,15 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
             command.error(f"{unknown[0]!r} is one argument too many")
         known = re.findall(r"--[a-z-]+", command.format_help())
         advice = advice_on(option, as_option=True) or suggest(option, known)
+        name = option[2:].replace("-", "_")
         if option == "--dry-run":
             advice = "`trueppo train` has, and makes the same plan of the same settings."
-        elif arguments.command == "resume" and option[2:].replace("-", "_") in SETTINGS:
+        elif arguments.command == "resume" and name in FIXED_AT_THE_START:
+            advice = "That setting cannot change. Start a new run from this one with --init-from."
+        elif arguments.command == "resume" and name in SETTINGS:
             advice = "To change that setting, edit the run's config.toml."
+        elif name in SETTINGS and advice == suggest(option, known):
+            advice = "That is a setting of training, and does not apply here."
         raise ConfigError(f"{command.prog} has no option {option}. {advice}")
     arguments.notes = getattr(arguments, "notes", [])
     for note in arguments.notes:
@@ -304,10 +310,16 @@ def _add_hints(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--step-unit", choices=("steps", "frames"), help=unit)
 
 
+def _add_seconds(parser: argparse.ArgumentParser, usual: int) -> None:
+    meaning = f"the time for experiments on the environment; default: {usual}"
+    parser.add_argument("--seconds", type=float, metavar="S", help=meaning)
+
+
 def _check(parser: argparse.ArgumentParser) -> None:
     """Probe an environment for some seconds, with the settings that it would be trained with."""
     parser.usage = "trueppo check ENV [--json] [--preset NAME] [--config FILE] [--SETTING X]..."
     parser.add_argument("env", metavar="ENV", help=_ENV)
+    _add_seconds(parser, 5)
     _add_json(parser)
     _add_recipe(parser, trains=False)
 
@@ -321,6 +333,7 @@ def _diagnose(parser: argparse.ArgumentParser) -> None:
     )
     reruns = "test the advice by short reruns; this imports the code that config.toml names"
     parser.add_argument("--confirm", action="store_true", help=reruns)
+    _add_seconds(parser, 22)
     _add_hints(parser)
     _add_json(parser)
     names = (name for name in CHANGEABLE_ON_RESUME if name not in ("steps", "stop_at"))

@@ -30,11 +30,18 @@ OTHER_NAMES = {
     "save_freq": "checkpoint_every",
     "cuda": "device",
 }
+_OF_THE_COMMAND = {
+    "dry_run": "read the `plan` of a `trueppo.Run`",
+    "config": "give the settings as keywords, or a `Config` to `trueppo.Run`",
+    "json": "the functions return their results",
+}
 
 
 def advice_on(name: str, as_option: bool = False) -> str | None:
     if "continuous_gae_lambda" in name.replace("-", "_"):
         return "Give gae_lambda, whose value auto is 0.8 for continuous actions."
+    if not as_option and name in _OF_THE_COMMAND:
+        return f"That is an option of the command. In Python, {_OF_THE_COMMAND[name]}."
     if (known := OTHER_NAMES.get(name.lstrip("-").lower().replace("-", "_"))) is None:
         return None
     ours, comma, difference = known.partition(",")

@@ -78,7 +78,9 @@ class Config(_Provenance):
     """
 
     steps: int = _run(
-        1_000_000, "How long to train, in actions over all copies. Schedules span it.", least=1
+        1_000_000,
+        "How long to train, in actions over all copies. It is rounded down to whole rollouts.",
+        least=1,
     )
     stop_at: int | None = _run(None, "Pause at the first iteration's end at or past this.", least=1)
     target_score: float | None = _run(
@@ -226,7 +228,10 @@ class Config(_Provenance):
         least=1,
     )
     num_envs: int = _rollout(
-        8, "Copies of the environment that are stepped side by side.", least=1, most=65_536
+        8,
+        "Copies of the environment, stepped side by side. With 1, it is treated as hardware.",
+        least=1,
+        most=65_536,
     )
     rollout_steps: int = _rollout(
         128, "Steps that each copy takes in an iteration.", least=1, most=10**6
@@ -358,7 +363,7 @@ class Config(_Provenance):
         least=1,
         most=16_384,
     )
-    image_layer_norm: bool = _network(False, "The same for the last layer of an image's network.")
+    image_layer_norm: bool = _network(False, "Normalise the last layer of an image's network.")
     weight_init: Literal["orthogonal", "pytorch"] = _network(
         "orthogonal", "Gains sqrt 2, 0.01 (policy) and 1 (value), or PyTorch's default."
     )
@@ -550,6 +555,12 @@ OF_THE_WEIGHTS = (
     *("layer_norm", "normalize_obs", "unit_free", "obs_clip", "normalize_reward"),
     *("std_parameter", "count_scale", "image_layer_norm", "action_repeat", "pointers"),
     *("observe_action", "observe_reward", "image_features"),
+)
+# These shape the network or the rollout, or have done all their work before the first step.
+FIXED_AT_THE_START = (
+    *OF_THE_WEIGHTS,
+    *("critic", "seed", "num_envs", "rollout_steps", "optimizer", "self_play"),
+    *("weight_init", "log_std_init", "imitate", "imitation_steps"),
 )
 OF_THE_MACHINE = tuple(name for name, f in SETTINGS.items() if f.metadata["group"] == "machine")
 # What a run is made of. The others say where, how watchfully and with which seed it ran.

@@ -6,6 +6,8 @@ import dataclasses
 import functools
 import inspect
 import logging
+import math
+import numbers
 import os
 import pickle
 import sys
@@ -63,29 +65,38 @@ class Examination(NamedTuple):
     shows_time: bool
 
 
-def check(env: EnvLike, *, preset: str | None = None, **settings: Any) -> dict[str, Any]:
+def check(
+    env: EnvLike, *, preset: str | None = None, seconds: float | None = None, **settings: Any
+) -> dict[str, Any]:
     """Play `env` at random for some seconds. Returns what `trueppo check --json` prints.
 
-    The settings are those that it would be trained with.
+    The settings are those that it would be trained with. The experiments on the task may
+    take up to `seconds`, or 5.
     """
-    return checked(resolve(env), Given(preset, options=settings))
+    return checked(resolve(env), Given(preset, options=settings), seconds)
 
 
-def checked(source: EnvSource, given: Given) -> dict[str, Any]:
-    findings, facts, task, _ = examine(source, given)
+def checked(source: EnvSource, given: Given, seconds: float | None) -> dict[str, Any]:
+    findings, facts, task, _ = examine(source, given, seconds)
     result = {"env": source.name, "findings": [finding.as_dict() for finding in findings], **facts}
     return result | {"checked": task.checked, "unchecked": task.unchecked}
 
 
-def examine(source: EnvSource, given: Given, trained: Trained | None = None) -> Examination:
+def examine(
+    source: EnvSource, given: Given, seconds: float | None, trained: Trained | None = None
+) -> Examination:
+    if seconds is None:
+        seconds = _CHECK_S if trained is None else _DIAGNOSE_S
+    elif not (isinstance(seconds, numbers.Real) and 0 < float(seconds) < math.inf):
+        raise ConfigError(f"seconds is {seconds!r}. Give a number above 0, such as 60.")
     if source.simulator is not None and is_in_use(source.simulator):
         raise ConfigError("A run is training in this vector environment. Check another, or later.")
     heard: dict[str, list[Any]] = collections.defaultdict(list)
     if os.name == "posix" and source.simulator is None:
-        for kind, value in _messages(source, given, trained):
+        for kind, value in _messages(source, given, seconds, trained):
             heard[kind].append(value)
     else:  # No child process on Windows, or for a ready simulator. A hang goes unnoticed.
-        probe(source, given, lambda kind, value: heard[kind].append(value), trained)
+        probe(source, given, seconds, lambda kind, value: heard[kind].append(value), trained)
     for error in heard["error"]:
         raise error
     for note in heard["note"]:
@@ -108,10 +119,10 @@ def _limit_s(method: str, given: Given) -> float:
 
 
 def _messages(
-    source: EnvSource, given: Given, trained: Trained | None
+    source: EnvSource, given: Given, seconds: float, trained: Trained | None
 ) -> Iterator[tuple[str, Any]]:
     """The probe's findings and facts. If it hangs or dies, that is the last finding."""
-    job = functools.partial(_probe_as_child, source, _without_objects(given), trained)
+    job = functools.partial(_probe_as_child, source, _without_objects(given), seconds, trained)
     child = Child(job, machine.share(1), output=_STANDARD_ERROR)
     method, limit_s = "import", _START_S
     try:
@@ -151,9 +162,11 @@ class _Announcer:
             self._method, self._said_at = method, time.monotonic()
 
 
-def probe(source: EnvSource, given: Given, send: Send, trained: Trained | None = None) -> None:
+def probe(
+    source: EnvSource, given: Given, seconds: float, send: Send, trained: Trained | None
+) -> None:
     """What happens is told as it happens, in (kind, value) messages."""
-    deadline = time.monotonic() + (_CHECK_S if trained is None else _DIAGNOSE_S)
+    deadline = time.monotonic() + seconds
     try:
         with calling("__init__", _Announcer(send)):
             specimen = Specimen(source, given.to_build_with())
@@ -272,10 +285,10 @@ def _findings(
 
 
 def _probe_as_child(
-    source: EnvSource, given: Given, trained: Trained | None, connection: Any
+    source: EnvSource, given: Given, seconds: float, trained: Trained | None, connection: Any
 ) -> None:
     try:
-        probe(source, given, lambda kind, value: connection.send((kind, value)), trained)
+        probe(source, given, seconds, lambda kind, value: connection.send((kind, value)), trained)
     except Error as error:
         connection.send(("error", error))
     sys.stdout.flush()

@@ -38,15 +38,17 @@ def diagnose(
     *,
     confirm: bool = False,
     env: EnvLike | None = None,
+    seconds: float | None = None,
     env_name: str | None = None,
     step_unit: str | None = None,
     **handed_in: Any,
 ) -> dict[str, Any]:
     """Say why a run is not learning. Returns what `trueppo diagnose --json` prints.
 
-    With `env`, that environment is checked too, and the agent is watched in it. `confirm` tests the
-    advice by short reruns, and so imports the code that the run's `config.toml` names. Hand in
-    what a file cannot hold, as for `resume`. `env_name` and `step_unit` are those of `report`.
+    With `env`, that environment is checked too, and the agent is watched in it, for up to
+    `seconds`, or 22. `confirm` tests the advice by short reruns, and so imports the code that the
+    run's `config.toml` names. Hand in what a file cannot hold, as for `resume`. `env_name` and
+    `step_unit` are those of `report`.
     """
     path = Path(path).expanduser()
     place = path if path.is_dir() else path.parent
@@ -60,7 +62,7 @@ def diagnose(
     if env is not None:
         code = {name: handed_in[name] for name in NETWORK_PARTS if name in handed_in}
         trained = Trained(place / folder.AGENT, code) if past.config is not None else None
-        examined = examine(resolve(env), given, trained)
+        examined = examine(resolve(env), given, seconds, trained)
         findings, task = ranked(_together(past, findings, examined)), examined.task
     logs = "the scores" + ", updates, critic and network in the logs" * (past.config is not None)
     result = {

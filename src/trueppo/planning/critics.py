@@ -27,6 +27,7 @@ _OF_A_ROLLOUTS_UPDATE = (
     *("shape_rewards", "policy_loss", "extra_loss", "rollout_info_keys", "imitate"),
     *("scale_actions", "normalize_obs", "optimizer", "reset_each_rollout"),
 )
+IS_GIVEN = "is given"  # in the reason, where a setting alone has kept an action critic away
 _FEWEST_ROLLOUT_STEPS, _USUAL_BYTES, _LONGEST_WARMUP = 16, 2 * 10**9, 10_000
 
 
@@ -63,12 +64,12 @@ def _reasons_for_state(
         yield "its spaces cannot be read"
     if config.num_envs >= MANY_COPIES:
         yield f"there are {config.num_envs:,} copies, whose fresh steps are cheaper than a replay"
-    for name in (name for name in OF_THE_STATE_CRITIC if name in named):
-        yield f"{name} is given, which is a setting of the state critic"
-    for name in (name for name in _OF_A_ROLLOUTS_UPDATE if name in named):
-        yield f"{name} is given, and keeps the meaning that it has with GAE"
     if given.start is not None and given.start.config.critic == "state":
         yield "the agent of init_from has one"
+    for name in (name for name in OF_THE_STATE_CRITIC if name in named):
+        yield f"{name} {IS_GIVEN}, which is a setting of the state critic"
+    for name in (name for name in _OF_A_ROLLOUTS_UPDATE if name in named):
+        yield f"{name} {IS_GIVEN}, and keeps the meaning that it has with GAE"
 
 
 def _obstacles(env: Description, config: Config, processes: int) -> Iterator[tuple[str, str]]:

@@ -17,6 +17,7 @@ from trueppo.envs.probing import pointer_advice
 from trueppo.errors import ConfigError
 from trueppo.networks.model import Model
 from trueppo.planning import effects, paths
+from trueppo.planning.critics import IS_GIVEN
 from trueppo.planning.given import Compute, Earlier, Given
 from trueppo.planning.paths import Machine
 from trueppo.planning.policies import policies_of
@@ -78,6 +79,11 @@ class Plan:
     def hints(self) -> list[str]:
         """Advice on a run that is right as it is."""
         hints = []
+        if IS_GIVEN in self.critic[1] and self.critic[0] == "state":
+            hints.append(
+                f"This run has the state critic and its recipe, because {self.critic[1]}. Without "
+                "that, continuous actions get an action critic, which usually needs fewer steps."
+            )
         for policy in self.policies.values():
             if policy.board:
                 hints.append("Filters read a board of {} by {} cells.".format(*policy.board))

@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from trueppo.config import Config
-from trueppo.config.settings import OF_THE_MACHINE, OF_THE_WEIGHTS, PARTS
+from trueppo.config.settings import FIXED_AT_THE_START, OF_THE_MACHINE, PARTS
 from trueppo.config.stored import to_stored
 from trueppo.envs.source import EnvSource, resolve
 from trueppo.envs.spaces.layouts import first_difference
@@ -23,9 +23,6 @@ log = logging.getLogger(__name__)
 
 Recipe = dict[str, Any]
 Change = dict[str, Any]  # its `step`, `name`, `from` and `to`
-# These shape the network or the rollout, or have done all their work before the first step.
-_FIXED = {*OF_THE_WEIGHTS, "seed", "num_envs", "rollout_steps", "optimizer", "self_play"}
-_FIXED |= {"weight_init", "log_std_init", "imitate", "imitation_steps"}
 
 
 def checksums(source: EnvSource, config: Config, with_teacher: bool = True) -> dict[str, str]:
@@ -85,7 +82,7 @@ def changes(then: Recipe, now: Recipe, step: int) -> list[Change]:
             continue
         is_gained_or_lost = name == "value_learning_rate" and "off" in (old, new)
         is_gained_or_lost |= name == "limits" and old.keys() != new.keys()
-        if is_gained_or_lost or (name in _FIXED and not is_code):
+        if is_gained_or_lost or (name in FIXED_AT_THE_START and not is_code):
             raise refusal(name, old, new)
         entries.append({"step": step, "name": name, "from": _short(old), "to": _short(new)})
     return entries

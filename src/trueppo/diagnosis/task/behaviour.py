@@ -49,10 +49,7 @@ def _scores(lab: Lab, survey: Survey) -> str:
     if survey.fixed and not lab.player.is_masked:
         action, episodes = max(survey.fixed.items(), key=lambda pair: mean_score(pair[1]))
         rivals[f"the best fixed action ({action})"] = episodes
-    sentences, own = (
-        [f"It scores {mean_score(survey.agent):.4g}."],
-        {e.seed: e for e in survey.agent},
-    )
+    sentences, own = list[str](), {episode.seed: episode for episode in survey.agent}
     for name, episodes in rivals.items():
         if theirs := [episode for episode in episodes if episode.seed in own and episode.has_ended]:
             ours = mean_score([own[episode.seed] for episode in theirs])
@@ -60,7 +57,7 @@ def _scores(lab: Lab, survey: Survey) -> str:
                 f"From {len(theirs)} of the same starts, {name} scores {mean_score(theirs):.4g} in "
                 f"{mean_length(theirs):.4g} steps, and the agent {ours:.4g}."
             )
-    return " ".join(sentences)
+    return " ".join(sentences) or f"It scores {mean_score(survey.agent):.4g}."
 
 
 def _sources(episodes: list[Episode]) -> str:

@@ -201,9 +201,11 @@ class ObservationProbe:
             fields |= {"lowest": levels[0], "highest": levels[-1]}
             is_erratic = steps.unexplained_of(index) > 0.4 and still > 0.4
             is_flag = len(levels) == 2 and not is_whole
+            if entry.is_category:  # its space says that it is meant to have few values
+                continue
             if len(levels) <= _MOST_LEVELS and is_erratic and not is_flag:
                 yield report("observation-coarse", **fields)
-            elif entry.is_category or index in fresh:  # rain is rightly 0 on most days
+            elif index in fresh:  # rain is rightly 0 on most days
                 continue
             elif len(levels) > _MOST_LEVELS and at_ends > 0.5:
                 yield report("observation-coarse.clipped", share=at_ends, **fields)

@@ -29,7 +29,7 @@ QUESTIONS = (REWARDS, OBSERVATIONS, ACTIONS, DISTINCT)
 _AGENT_EPISODES, _AGENT_STEPS = 40, 8000
 _FEWEST_STEPS, _FEWEST_TO_PREDICT, _FEWEST_SEEDS, _WIDEST = 200, 1500, 8, 64
 _NARROW, _STEPS_IF_WIDE = 16, 3000
-_SLOW = "the environment is too slow for the time allowed"
+_SLOW = "the time ran out (allow more with --seconds)"
 _NO_REPLAY = "the same seed and actions do not replay an episode"
 
 

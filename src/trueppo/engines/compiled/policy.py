@@ -185,7 +185,9 @@ class Portable(NamedTuple):
 
     build: Callable[[Arrays], Policy]
     learnt: Arrays
-    fetch: Callable[[], None] = lambda: None  # brings `learnt` up to date, if a GPU has the original
+    fetch: Callable[[], None] = lambda: (
+        None
+    )  # brings `learnt` up to date, if a GPU has the original
 
 
 class Actor:
