@@ -9,7 +9,7 @@ from pathlib import Path
 
 from trueppo.cli.parser import COMMON
 from trueppo.config.coercion import choices
-from trueppo.config.files import preset_names, preset_text
+from trueppo.config.files import preset_names, preset_settings, preset_text
 from trueppo.config.settings import SETTINGS, Config
 from trueppo.config.stored import to_stored
 
@@ -31,30 +31,41 @@ also name `env` and `preset`, or be [an entry of the RL Zoo](../guides/coming-fr
 
 ## The settings that most people need
 
-Most runs need only the first four of these. The values are those of preset `default`, which adapts
-some of them to your environment. `--dry-run` prints the values that your run would have.
+Most runs need only the first four of these. The values are those of preset `default`, which differ
+by the kind of actions. The preset adapts some others to your environment, and `--dry-run` prints
+the values that your run would have.
+
+With continuous actions, giving `entropy_coef` or another setting of PPO's usual update
+[selects another critic](default-recipe.md#which-critic), and so the values of the first column.
 """
 PRESETS = """## Presets
 
 A preset is a named recipe of settings. Without `--preset`, an Atari game gets `atari`, a game of
 several players gets `games`, and any other environment gets [`default`](default-recipe.md).
 Gymnasium's classic control tasks and LunarLander then train for 100,000 steps.
-`trueppo presets NAME` prints a preset with its source.
+`trueppo presets NAME` prints a preset with its source. A preset that is *laid over* another is
+added to it automatically, and its values win.
 """
 ALL_SETTINGS = """## All settings
 
-The defaults below hold where the preset says nothing. A run has
-`steps // (num_envs * rollout_steps)` iterations, and at least one. Its loss is
+The first column has the values of preset `default`, for discrete actions. The second has those of a
+bare `Config()`, which hold under any preset that does not name the setting.
+
+A run has `steps // (num_envs * rollout_steps)` iterations, and at least one. Its loss is
 `policy + value_coef * 0.5 * squared_error - entropy_coef * entropy`.
 """
 
 
-def settings_table(names: Iterable[str], config: Config) -> str:
-    values, lines = to_stored(config), ["| setting | default | meaning |", "| --- | --- | --- |"]
+HEADINGS = {"course": "Schedules and imitation", "part": "Your own code"}
+
+
+def settings_table(names: Iterable[str], columns: dict[str, Config]) -> str:
+    lines = [f"| setting | {' | '.join(columns)} | meaning |", "| --- " * (len(columns) + 2) + "|"]
+    stored = [to_stored(config) for config in columns.values()]
     for field in (SETTINGS[name] for name in names):
-        value = str(values.get(field.name, "off")).lower()
+        values = " | ".join(f"`{column.get(field.name, 'off')}`".lower() for column in stored)
         one_of = f" One of {', '.join(choices(field.type))}." if choices(field.type) else ""
-        lines.append(f"| `{field.name}` | `{value}` | {field.metadata['help']}{one_of} |")
+        lines.append(f"| `{field.name}` | {values} | {field.metadata['help']}{one_of} |")
     return "\n".join(lines) + "\n"
 
 
@@ -66,10 +77,14 @@ def presets_table() -> str:
 
 
 def page() -> str:
-    sections = [INTRODUCTION, settings_table(COMMON, Config.from_preset("default"))]
+    default = Config.from_preset("default")
+    continuous = default.replace(**preset_settings("action-critic"))
+    by_actions = {"discrete actions": default, "continuous actions": continuous}
+    sections = [INTRODUCTION, settings_table(COMMON, by_actions)]
     sections += [PRESETS, presets_table(), ALL_SETTINGS]
     for group, names in itertools.groupby(SETTINGS, lambda name: SETTINGS[name].metadata["group"]):
-        sections += [f"### {group.capitalize()}\n", settings_table(names, Config())]
+        table = settings_table(names, {"preset `default`": default, "no preset": Config()})
+        sections += [f"### {HEADINGS.get(group, group.capitalize())}\n", table]
     return "\n".join(sections)
 
 
