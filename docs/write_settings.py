@@ -31,12 +31,12 @@ also name `env` and `preset`, or be [an entry of the RL Zoo](../guides/coming-fr
 
 ## The settings that most people need
 
-Most runs need only the first four of these. The values are those of preset `default`, which differ
-by the kind of actions. The preset adapts some others to your environment, and `--dry-run` prints
-the values that your run would have.
+Most runs need only the first four of these. The values are those of preset `default`, which adapts
+some of them to your environment. `--dry-run` prints the values that your run would have.
 
 With continuous actions, giving `entropy_coef` or another setting of PPO's usual update
-[selects another critic](default-recipe.md#which-critic), and so the values of the first column.
+[selects another critic](default-recipe.md#which-critic). The run then has the values that discrete
+actions have.
 """
 PRESETS = """## Presets
 
@@ -48,8 +48,8 @@ added to it automatically, and its values win.
 """
 ALL_SETTINGS = """## All settings
 
-The first column has the values of preset `default`, for discrete actions. The second has those of a
-bare `Config()`, which hold under any preset that does not name the setting.
+The defaults below are those of preset `default`, for discrete actions. Where a bare `Config()` has
+another value, the row says so. That value holds under any preset that does not name the setting.
 
 A run has `steps // (num_envs * rollout_steps)` iterations, and at least one. Its loss is
 `policy + value_coef * 0.5 * squared_error - entropy_coef * entropy`.
@@ -59,13 +59,15 @@ A run has `steps // (num_envs * rollout_steps)` iterations, and at least one. It
 HEADINGS = {"course": "Schedules and imitation", "part": "Your own code"}
 
 
-def settings_table(names: Iterable[str], columns: dict[str, Config]) -> str:
-    lines = [f"| setting | {' | '.join(columns)} | meaning |", "| --- " * (len(columns) + 2) + "|"]
-    stored = [to_stored(config) for config in columns.values()]
+def settings_table(names: Iterable[str], default: Config, other: Config, where: str) -> str:
+    """The value of `other` is told only where it differs. A fourth column would not fit a phone."""
+    lines = ["| setting | default | meaning |", "| --- | --- | --- |"]
+    stored = to_stored(default), to_stored(other)
     for field in (SETTINGS[name] for name in names):
-        values = " | ".join(f"`{column.get(field.name, 'off')}`".lower() for column in stored)
+        value, others = (f"`{values.get(field.name, 'off')}`".lower() for values in stored)
         one_of = f" One of {', '.join(choices(field.type))}." if choices(field.type) else ""
-        lines.append(f"| `{field.name}` | {values} | {field.metadata['help']}{one_of} |")
+        unless = f" {where}, it is {others}." if others != value else ""
+        lines.append(f"| `{field.name}` | {value} | {field.metadata['help']}{one_of}{unless} |")
     return "\n".join(lines) + "\n"
 
 
@@ -79,11 +81,13 @@ def presets_table() -> str:
 def page() -> str:
     default = Config.from_preset("default")
     continuous = default.replace(**preset_settings("action-critic"))
-    by_actions = {"discrete actions": default, "continuous actions": continuous}
-    sections = [INTRODUCTION, settings_table(COMMON, by_actions)]
+    sections = [
+        INTRODUCTION,
+        settings_table(COMMON, default, continuous, "With continuous actions"),
+    ]
     sections += [PRESETS, presets_table(), ALL_SETTINGS]
     for group, names in itertools.groupby(SETTINGS, lambda name: SETTINGS[name].metadata["group"]):
-        table = settings_table(names, {"preset `default`": default, "no preset": Config()})
+        table = settings_table(names, default, Config(), "Without a preset")
         sections += [f"### {HEADINGS.get(group, group.capitalize())}\n", table]
     return "\n".join(sections)
 

@@ -264,7 +264,7 @@ class Config(_Provenance):
         None, "Minibatches an epoch, in place of minibatch_size; 4 if neither is set.", least=1
     )
     learning_rate: float = _update(
-        3e-4, "The optimiser's step size, usually 1e-4 to 1e-3.", least=0
+        3e-4, "The optimiser's step size, usually 1e-4 to 3e-3.", least=0
     )
     lr_schedule: Schedule = _update("constant", "linear falls to 0 over `steps`.")
     value_learning_rate: float | None = _update(
