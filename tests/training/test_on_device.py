@@ -11,7 +11,6 @@ from torch import nn
 import trueppo
 from tests.planning.features import ENV, FEATURES, together
 from tests.stand_in import DEVICE, stand_in_gpu
-from tests.training.test_cores import Filmed
 from trueppo import Config, Run
 from trueppo.training.collect import stepping
 
@@ -213,16 +212,3 @@ def test_a_users_lstm_encoder_trains(gpu):
 def test_each_feature_trains_and_resumes_on_the_device(gpu, feature, tmp_path):
     trueppo.train(ENV, out=tmp_path, stop_at=1, **together(feature) | {"device": "cuda"})
     assert trueppo.resume(tmp_path).status == "done"
-
-
-@pytest.mark.parametrize("workers", [0, 2])
-def test_a_few_images_are_acted_on_by_the_cpu_with_the_latest_weights(gpu, workers):
-    settings = {"encoder": "nature-small", "subtract_background": True, "learning_rate": 0.01}
-    settings |= {"num_envs": 4, "rollout_steps": 16, "steps": 256, "seed": 1, "eval_episodes": 0}
-    with Run(Filmed, Config(device="cuda", workers=workers, **settings)) as run:
-        assert run.plan.collector[0] == "whole_rollouts"
-        # The GPU computes this ratio. Stale weights would move it as far as an update does.
-        for iteration in run:
-            assert iteration.metrics["first_ratio_error"] < 1e-4 < iteration.metrics["approx_kl"]
-    with Run(Filmed, Config(device="cuda", workers=0, **settings | {"num_envs": 32})) as run:
-        assert run.plan.collector[0] == "stepwise"

@@ -20,7 +20,6 @@ from trueppo.system import machine as this_machine
 # Multiplications in a minibatch's forward pass. Above this, torch's threads repay their overhead.
 _WORTH_THREADS = 50_000_000
 _MOST_IMAGES = 128  # Past so many in a step, torch's threads may well beat a worker's one.
-_MOST_IMAGES_BESIDE_A_GPU = 16  # Up to so many, a trip to the GPU costs more than it saves.
 _OF_THE_UPDATE: set[Feature] = {"own_loss", "own_optimizer", "low_precision", "exact_kl", "ranks"}
 # What each fast collector serves. The general one is `stepwise`.
 _ON_DEVICE: set[Feature] = _OF_THE_UPDATE | {
@@ -29,7 +28,7 @@ _ON_DEVICE: set[Feature] = _OF_THE_UPDATE | {
 }
 _WHOLE_ROLLOUTS: set[Feature] = _OF_THE_UPDATE | {
     *("images", "measured_images", "frame_stack", "masks", "next_step_reset", "action_critic"),
-    *("limits", "memory", "grids", "squashed", "beta", "gpu"),
+    *("limits", "memory", "grids", "squashed", "beta"),
 }
 
 
@@ -192,8 +191,7 @@ def choose_collector(
             return "stepwise", why
         return "on_device", "the simulator and the network share a GPU"
 
-    most = _MOST_IMAGES if compute.device == "cpu" else _MOST_IMAGES_BESIDE_A_GPU
-    has_few = config.num_envs // machine.processes <= most
+    has_few = config.num_envs // machine.processes <= _MOST_IMAGES
     has_kernels = compute.engine == "compiled" or (has_few and convolutional_towers(model))
     if why := obstacle(needs, _WHOLE_ROLLOUTS):
         return "stepwise", why

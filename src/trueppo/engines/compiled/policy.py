@@ -185,9 +185,6 @@ class Portable(NamedTuple):
 
     build: Callable[[Arrays], Policy]
     learnt: Arrays
-    fetch: Callable[[], None] = lambda: (
-        None
-    )  # brings `learnt` up to date, if a GPU has the original
 
 
 class Actor:

@@ -18,6 +18,7 @@ from trueppo.networks.model import Model
 def portable_actor(model: Model, engine: Engine) -> Portable:
     if isinstance(engine, CompiledEngine):
         return Portable(functools.partial(Actor, engine.shape), engine.learnt)
+    weights = {"weights": model.network.flat.numpy()}
     networks = convolutional_towers(model)
     pixels = networks[0].pixels  # the critic's has seen the same images
     shape = PixelShape(
@@ -29,16 +30,8 @@ def portable_actor(model: Model, engine: Engine) -> Portable:
         _places(model.network.value.parameters()),
         policy_head(model),
     )
-    originals = {"weights": model.network.flat}
-    originals |= {"background": pixels.background} if pixels.subtracts else {}
-    copies = {name: tensor.cpu() for name, tensor in originals.items()}
-
-    def fetch() -> None:
-        for name, tensor in originals.items():
-            copies[name].copy_(tensor)  # on a CPU the two are one tensor, and this does nothing
-
-    learnt = {name: tensor.numpy() for name, tensor in copies.items()}
-    return Portable(functools.partial(PixelActor, shape), learnt, fetch)
+    background = {"background": pixels.background.numpy()} if pixels.subtracts else {}
+    return Portable(functools.partial(PixelActor, shape), weights | background)
 
 
 def convolutional_towers(model: Model) -> list[ConvNet]:

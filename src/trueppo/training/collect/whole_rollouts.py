@@ -30,14 +30,13 @@ class InProcess:
     def __init__(
         self, envs: VectorEnv, inputs: ObservationNormalizer, actor: Portable, buffer: "Rollout"
     ) -> None:
-        self._envs, self._inputs, self._buffer, self._fetch = envs, inputs, buffer, actor.fetch
+        self._envs, self._inputs, self._buffer = envs, inputs, buffer
         self._policy, vectors = actor.build(actor.learnt), envs.latest.obs[VECTOR]
         self._act: ActAndStore = storing(self._policy.act, envs, inputs, buffer)
         if isinstance(self._policy, Actor) and BoundActor.fits(self._policy, vectors, buffer):
             self._act = BoundActor(self._policy, vectors, buffer)
 
     def __call__(self, memory: np.ndarray) -> Played:
-        self._fetch()
         self._policy.refresh()
         if isinstance(self._act, BoundActor):
             self._act.hold(self._inputs)
@@ -50,7 +49,7 @@ class InWorkers:
     def __init__(
         self, envs: WorkerEnvs, inputs: ObservationNormalizer, actor: Portable, buffer: "Rollout"
     ) -> None:
-        self._envs, self._buffer, self._fetch = envs, buffer, actor.fetch
+        self._envs, self._buffer = envs, buffer
         self._learnt = {**actor.learnt, "moments": inputs.moments}
         self._shared = {k: envs.shared_zeros(a.shape, a.dtype) for k, a in self._learnt.items()}
         self._outcomes = envs.shared_zeros(buffer.logp.shape, envs.latest.outcome.dtype)
@@ -60,7 +59,6 @@ class InWorkers:
         envs.assign(functools.partial(_WorkersShare, actor.build, inputs), arrays)
 
     def __call__(self, memory: np.ndarray) -> Played:
-        self._fetch()
         self._carried[0] = memory
         for name, array in self._learnt.items():
             self._shared[name][...] = array
