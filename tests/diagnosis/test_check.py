@@ -30,7 +30,7 @@ def counted_not_timed(monkeypatch):
 def probed(env, **settings):
     """The probe in this process, which spares a start for each case."""
     messages = []
-    probe(resolve(env), Given(options=settings), lambda *message: messages.append(message))
+    probe(resolve(env), Given(options=settings), 5, lambda *said: messages.append(said), None)
     return ranked(value for kind, value in messages if kind == "finding")
 
 

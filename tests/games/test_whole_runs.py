@@ -206,7 +206,7 @@ class Stuck(toys.Turns):
 def test_check_finds_faults_of_turns_masks_and_rewards(game, code, monkeypatch):
     monkeypatch.setattr("trueppo.diagnosis.environment.games._MOST_STEPS", 200)
     heard = []
-    probe(resolve(game), Given(), lambda *message: heard.append(message))
+    probe(resolve(game), Given(), 5, lambda *message: heard.append(message), None)
     codes = [value.code for kind, value in heard if kind == "finding"]
     assert codes[:1] == ([code] if code else [])
 
