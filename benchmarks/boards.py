@@ -1,7 +1,6 @@
-"""Two board games under the defaults, beside the first release: speed, and strength at equal steps.
+"""Two board games under the defaults: speed, and strength after a short run.
 
-    git worktree add build/release 91f456e
-    python -m benchmarks.boards --release build/release/src --fox FILE [--seeds 1]
+    python -m benchmarks.boards --fox FILE [--seeds 1] [--alone]
 
 Each run is a fresh process. Its clock starts after its first iteration. A run that is not `--alone`
 has one core, and its speed is not kept. The floor is the game alone, with random moves.
@@ -9,13 +8,15 @@ has one core, and its speed is not kept. The floor is the game alone, with rando
 
 import argparse
 import json
-import os
 import runpy
 import subprocess
 import sys
 import time
 
 import numpy as np
+
+import trueppo
+from benchmarks import connect_four, results
 
 CONNECT_FOUR = "pettingzoo.classic.connect_four.connect_four:raw_env"
 STEPS = {"connect_four": 300_000, "fox": 80_000}
@@ -39,9 +40,6 @@ def floor(game, moves=5000) -> int:
 
 
 def one(name: str, seed: int, fox: str, alone: bool) -> dict:
-    import trueppo
-    from benchmarks import connect_four
-
     env, kwargs = (f"{fox}:FoxAndHounds", {"size": 8}) if name == "fox" else (CONNECT_FOUR, {})
     settings = {"steps": STEPS[name], "seed": seed, "env_kwargs": kwargs, "eval_episodes": 0}
     settings |= {} if alone else {"threads": 1, "workers": 0}
@@ -62,7 +60,6 @@ def one(name: str, seed: int, fox: str, alone: bool) -> dict:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--release", metavar="SOURCE")
     parser.add_argument("--fox", metavar="FILE", required=True)
     parser.add_argument("--seeds", type=int, nargs="+", default=(1, 2, 3))
     parser.add_argument("--alone", action="store_true", help="with both cores, and nothing beside")
@@ -71,20 +68,9 @@ if __name__ == "__main__":
     if given.one:
         print(json.dumps(one(given.one, given.seeds[0], given.fox, given.alone)))
         sys.exit()
-    from benchmarks import results
-
     for seed, name in ((seed, name) for seed in given.seeds for name in STEPS):
-        for side, variables in {"ours": {}, "release": {"PYTHONPATH": given.release}}.items():
-            if not results.has("boards", key := f"{name} {side} {seed}"):
-                words = [
-                    "--one",
-                    name,
-                    "--seeds",
-                    str(seed),
-                    "--fox",
-                    given.fox,
-                    *["--alone"] * given.alone,
-                ]
-                command = [sys.executable, "-m", "benchmarks.boards", *words]
-                printed = subprocess.check_output(command, env=os.environ | variables)
-                results.keep("boards", key, json.loads(printed.splitlines()[-1]))
+        if not results.has("boards", key := f"{name} {seed}"):
+            words = [f"--one={name}", f"--seeds={seed}", f"--fox={given.fox}"]
+            words += ["--alone"] if given.alone else []
+            printed = subprocess.check_output([sys.executable, "-m", "benchmarks.boards", *words])
+            results.keep("boards", key, json.loads(printed.splitlines()[-1]))

@@ -1,10 +1,10 @@
-"""Memory with no option but `--memory` and `--steps`, beside the first release's.
+"""Memory with no option but `--memory` and `--steps`, beside plain settings.
 
     pip install popgym
-    python -m benchmarks.memory asked more release
+    python -m benchmarks.memory asked more plain
 
 A score is the mean of 200 sampled episodes. Each run has one core, is kept in `results/memory.json`
-as it ends, and is not made again. `release` has that release's settings, on today's kernels.
+as it ends, and is not made again. `plain` lacks the recipe for memory, and `center_reward`.
 """
 
 import argparse
@@ -20,14 +20,14 @@ POPGYM = ("RepeatPreviousEasy", "RepeatFirstEasy", "PositionOnlyCartPoleEasy")
 ASKED = {name: f"popgym-{name}-v0" for name in POPGYM} | {"cue": memory_tasks.Cue}
 MORE = {name: f"popgym-{name}-v0" for name in ("RepeatPreviousMedium", "CountRecallEasy")}
 MORE["MemoryS7"] = "MiniGrid-MemoryS7-v0"
-RELEASE = {"rollout_steps": 64, "sequence_length": 16, "memory_horizon": None}
-RELEASE |= {"observe_action": False, "gae_lambda": "auto", "num_minibatches": 4}
-RELEASE |= {"learning_rate": 1e-3, "hidden_sizes": (128, 128), "shared_encoder": False}
-RELEASE |= {"center_reward": False, "kl_goal": 0.02, "entropy_coef": 0.005}
+PLAIN = {"rollout_steps": 64, "sequence_length": 16, "memory_horizon": None}
+PLAIN |= {"observe_action": False, "gae_lambda": "auto", "num_minibatches": 4}
+PLAIN |= {"learning_rate": 1e-3, "hidden_sizes": (128, 128), "shared_encoder": False}
+PLAIN |= {"center_reward": False, "kl_goal": 0.02, "entropy_coef": 0.005}
 PARTS = {
     "asked": (ASKED, {"memory": "gru"}),
     "more": (MORE, {"memory": "gru"}),
-    "release": (MORE, {"memory": "gru", **RELEASE}),
+    "plain": (MORE, {"memory": "gru", **PLAIN}),
 }
 
 

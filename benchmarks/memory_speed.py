@@ -1,7 +1,6 @@
 """What memory costs: steps a second beside an MLP's and beside the floor, and time at first use.
 
-    git worktree add build/release 91f456e
-    python -m benchmarks.memory_speed steps first-use --release build/release/src
+    python -m benchmarks.memory_speed steps first-use
 
 Run nothing else meanwhile. `speed.py` compares with sb3-contrib.
 """
@@ -48,7 +47,7 @@ def _floor(run) -> float:
     return 1 / (step_s + product_s * weights * (1 + 3 * run.config.epochs))
 
 
-def steps(_) -> dict:
+def steps() -> dict:
     figures = {}
     for name, settings in SIDES.items():
         with contextlib.ExitStack() as stack:
@@ -66,21 +65,16 @@ def steps(_) -> dict:
     return figures
 
 
-def first_use(release: str) -> dict:
+def first_use() -> dict:
     """Seconds of a short command with no compiled kernel."""
     command = [sys.executable, "-m", "trueppo", "train", "CartPole-v1", "--steps=4096", "--seed=1"]
-    sides = {"release": ([], {"PYTHONPATH": os.path.abspath(release)}), "ours": ([], {})}  # noqa: PTH100
-    sides["ours with memory"] = (["--memory=gru"], {})
+    sides = {"ours": [], "ours with memory": ["--memory=gru"]}
     seconds = {name: [] for name in sides}
     for name in [*sides] * 2:
         with tempfile.TemporaryDirectory() as place:
-            words, variables = sides[name]
-            variables, began = (
-                os.environ | variables | {"NUMBA_CACHE_DIR": place},
-                time.perf_counter(),
-            )
+            variables, began = os.environ | {"NUMBA_CACHE_DIR": place}, time.perf_counter()
             subprocess.run(
-                command + words, cwd=place, env=variables, check=True, capture_output=True
+                command + sides[name], cwd=place, env=variables, check=True, capture_output=True
             )
             seconds[name].append(round(time.perf_counter() - began, 1))
     return seconds
@@ -90,7 +84,6 @@ if __name__ == "__main__":
     parts = {"steps": steps, "first-use": first_use}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="+", choices=parts)
-    parser.add_argument("--release", metavar="SOURCE")
     arguments = parser.parse_args()
     for name in arguments.names:
-        results.keep("memory_speed", name, parts[name](arguments.release))
+        results.keep("memory_speed", name, parts[name]())

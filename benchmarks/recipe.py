@@ -1,4 +1,4 @@
-"""Preset default beside SAC, and beside the first release's default.
+"""Preset default beside SAC, and beside the state critic as the first release had it.
 
     python -m benchmarks.recipe control mujoco holds sooner minutes --inventory FILE --reach FILE
 
@@ -233,7 +233,7 @@ def sooner(runner: Runner) -> dict:
 def minutes(runner: Runner) -> dict:
     from matplotlib.figure import Figure
 
-    names = {"default": "trueppo", "release": "the first release's default"}
+    names = {"default": "trueppo", "release": "trueppo's state critic"}
     names |= {"sb3-sac": "Stable-Baselines3's SAC", "sbx-sac": "SBX's SAC"}
     lengths = {"default": 400_000, "release": 1_000_000}
     figure, speeds = Figure((7, 3.4), layout="constrained"), {}
