@@ -7,16 +7,14 @@ has one core, and its speed is not kept. The floor is the game alone, with rando
 """
 
 import argparse
-import json
 import runpy
-import subprocess
-import sys
 import time
 
 import numpy as np
 
 import trueppo
 from benchmarks import connect_four, results
+from benchmarks.processes import in_a_new_process
 
 CONNECT_FOUR = "pettingzoo.classic.connect_four.connect_four:raw_env"
 STEPS = {"connect_four": 300_000, "fox": 80_000}
@@ -63,14 +61,7 @@ if __name__ == "__main__":
     parser.add_argument("--fox", metavar="FILE", required=True)
     parser.add_argument("--seeds", type=int, nargs="+", default=(1, 2, 3))
     parser.add_argument("--alone", action="store_true", help="with both cores, and nothing beside")
-    parser.add_argument("--one", help=argparse.SUPPRESS)
     given = parser.parse_args()
-    if given.one:
-        print(json.dumps(one(given.one, given.seeds[0], given.fox, given.alone)))
-        sys.exit()
     for seed, name in ((seed, name) for seed in given.seeds for name in STEPS):
         if not results.has("boards", key := f"{name} {seed}"):
-            words = [f"--one={name}", f"--seeds={seed}", f"--fox={given.fox}"]
-            words += ["--alone"] if given.alone else []
-            printed = subprocess.check_output([sys.executable, "-m", "benchmarks.boards", *words])
-            results.keep("boards", key, json.loads(printed.splitlines()[-1]))
+            results.keep("boards", key, in_a_new_process(one, name, seed, given.fox, given.alone))

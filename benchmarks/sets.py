@@ -8,9 +8,6 @@ delete that file after a change of the recipe. Run `dispatch` and `sizes` with n
 """
 
 import argparse
-import concurrent.futures
-import json
-import multiprocessing
 import resource
 import runpy
 import time
@@ -22,6 +19,7 @@ from gymnasium import spaces
 
 import trueppo
 from benchmarks import results, set_tasks
+from benchmarks.processes import in_a_new_process
 
 SEEDS, SIZES = (1, 2, 3), (10, 100, 1000)
 POINTERS = {"job": "jobs", "machine": "machines"}
@@ -130,23 +128,17 @@ def of_size(elements: int) -> dict:
 PARTS = {part.__name__: part for part in (dispatch, energy, salesman, independent_set)}
 
 
-def in_a_new_process(function, *arguments) -> dict:
-    with concurrent.futures.ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(function, *arguments).result()
-
-
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="+", choices=[*PARTS, "sizes"])
     parser.add_argument("--seeds", type=int, nargs="+", default=SEEDS)
     parser.add_argument("--dispatch", type=Path)
     arguments = parser.parse_args()
-    path = results.FOLDER / "sets.json"
     for name in arguments.names:
         if name == "sizes":
             results.keep("sets", name, {str(n): in_a_new_process(of_size, n) for n in SIZES})
             continue
         for seed in arguments.seeds:
-            if f"{name} {seed}" not in (json.loads(path.read_text()) if path.exists() else {}):
+            if not results.has("sets", key := f"{name} {seed}"):
                 figures = in_a_new_process(PARTS[name], seed, arguments.dispatch)
-                results.keep("sets", f"{name} {seed}", figures)
+                results.keep("sets", key, figures)
